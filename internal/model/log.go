@@ -1,0 +1,31 @@
+package model
+
+import "time"
+
+// A Stream is a source of a task's log. The numbers are stored in log files.
+type Stream uint8
+
+// The streams of a log.
+const (
+	Stdin  Stream = 0
+	Stdout Stream = 1
+	Stderr Stream = 2
+	// NodeErr carries Berth's own messages about the task.
+	NodeErr Stream = 3
+)
+
+// A LogChunk is a run of bytes that a task wrote, with no regard to lines.
+type LogChunk struct {
+	// Offset counts the bytes that came before, on all streams together.
+	Offset int64
+	// Cut counts the bytes just before this chunk that were dropped to keep the
+	// log within its bound.
+	Cut    int64
+	Time   time.Time
+	Stream Stream
+	// Data is valid only until the next chunk is read.
+	Data []byte
+}
+
+// End returns the offset of the byte that follows the chunk.
+func (c LogChunk) End() int64 { return c.Offset + int64(len(c.Data)) }

@@ -1,0 +1,154 @@
+package model
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// A Plan is a set of tasks with their order, sharing volumes and one network.
+// It may hold credentials, so it is stored sealed and never logged.
+type Plan struct {
+	Tasks []Task `json:"tasks"`
+	// Variables and Defaults complete the tasks that have a Template.
+	Variables map[string]string `json:"variables,omitempty"`
+	Defaults  Defaults          `json:"defaults,omitzero"`
+	Network   NetworkMode       `json:"network,omitempty"`
+	// Timeout counts from when a node takes the plan. Zero means no limit.
+	Timeout time.Duration `json:"timeout,omitempty"`
+	// FailFast ends the plan at its first failed task.
+	FailFast bool `json:"failFast,omitempty"`
+	// Credentials serve the tasks that bring none of their own.
+	Credentials []Credential `json:"credentials,omitempty"`
+}
+
+// Defaults are the container settings that a plan's tasks inherit.
+type Defaults struct {
+	Entrypoint []string          `json:"entrypoint,omitempty"`
+	WorkDir    string            `json:"workDir,omitempty"`
+	Env        map[string]string `json:"env,omitempty"`
+	// ForcedEnv wins over a task's own variables.
+	ForcedEnv map[string]string `json:"forcedEnv,omitempty"`
+}
+
+// NetworkMode says what a plan's tasks can reach.
+type NetworkMode string
+
+const (
+	// NetworkPrivate connects the tasks to each other and to the outside.
+	NetworkPrivate NetworkMode = ""
+	// NetworkNone gives each task a loopback interface and nothing else.
+	NetworkNone NetworkMode = "none"
+)
+
+// A Task is one step of a plan. Exactly one of Action and Template is set.
+type Task struct {
+	Name  string `json:"name"`
+	Group string `json:"group"`
+	// Stage orders the tasks: a stage begins when every task of the stage
+	// before has ended. Stages count from zero, without gaps.
+	Stage int `json:"stage"`
+	// DependsOn indexes the tasks, of this stage or an earlier one, that must
+	// have become ready before this one starts.
+	DependsOn []int `json:"dependsOn,omitempty"`
+	// StopWithDependencies stops the task when any of DependsOn ends.
+	StopWithDependencies bool `json:"stopWithDependencies,omitempty"`
+
+	Action   Action    `json:"action,omitzero"`
+	Template *Template `json:"template,omitempty"`
+
+	Results []ResultRule `json:"results,omitempty"`
+	Limits  Limits       `json:"limits,omitzero"`
+	// NoInit runs the command itself as PID 1.
+	NoInit bool `json:"noInit,omitempty"`
+}
+
+// An Action is what a task does: it runs a container or creates a volume.
+type Action struct {
+	Container *Container `json:"container,omitempty"`
+	Volume    string     `json:"volume,omitempty"`
+}
+
+// A Template is an op's arguments with literals still in them. Package flow
+// turns it into an Action just before the task starts.
+type Template struct {
+	Type string          `json:"type"`
+	Args json.RawMessage `json:"args"`
+}
+
+// A Container is a process in an image. Empty fields take the image's values.
+type Container struct {
+	Image      string            `json:"image"`
+	Credential *Credential       `json:"credential,omitempty"`
+	Entrypoint []string          `json:"entrypoint,omitempty"`
+	Command    []string          `json:"command,omitempty"`
+	Env        map[string]string `json:"env,omitempty"`
+	WorkDir    string            `json:"workDir,omitempty"`
+	Volumes    []VolumeMount     `json:"volumes,omitempty"`
+	Hostname   string            `json:"hostname,omitempty"`
+	Aliases    []string          `json:"aliases,omitempty"`
+	Ports      []Port            `json:"ports,omitempty"`
+	Restart    RestartPolicy     `json:"restart,omitzero"`
+	// SharedMemory is the size of /dev/shm in bytes.
+	SharedMemory int64 `json:"sharedMemory,omitempty"`
+}
+
+// A VolumeMount puts one of the plan's volumes at an absolute path. Name is
+// the user's text and is not safe as a file name.
+type VolumeMount struct {
+	Name string `json:"name"`
+	Path string `json:"path"`
+}
+
+// A RestartPolicy says when a container that has exited is started again.
+type RestartPolicy struct {
+	When RestartWhen `json:"when,omitempty"`
+	// Limit bounds the number of restarts. Zero means no bound.
+	Limit int `json:"limit,omitempty"`
+}
+
+// RestartWhen selects the exits that a RestartPolicy applies to.
+type RestartWhen string
+
+// The exits that cause a restart.
+const (
+	RestartNever     RestartWhen = ""
+	RestartOnFailure RestartWhen = "on-failure"
+	RestartAlways    RestartWhen = "always"
+)
+
+// Wants reports whether a container that exited with code after so many
+// restarts is started again.
+func (p RestartPolicy) Wants(code, restarts int) bool {
+	if p.Limit > 0 && restarts >= p.Limit {
+		return false
+	}
+	return p.When == RestartAlways || p.When == RestartOnFailure && code != 0
+}
+
+// A Port is an inclusive range of exposed ports. Only a single port has Checks.
+type Port struct {
+	First  uint16        `json:"first"`
+	Last   uint16        `json:"last"`
+	Checks []HealthCheck `json:"checks,omitempty"`
+}
+
+// A HealthCheck is a probe that must pass before its task counts as ready.
+type HealthCheck struct {
+	// WebSocket selects a check of ExpectedText in place of an HTTP request.
+	WebSocket      bool              `json:"webSocket,omitempty"`
+	ExpectedText   string            `json:"expectedText,omitempty"`
+	Method         string            `json:"method,omitempty"`
+	Path           string            `json:"path,omitempty"`
+	Headers        map[string]string `json:"headers,omitempty"`
+	Body           string            `json:"body,omitempty"`
+	ExpectedStatus int               `json:"expectedStatus,omitempty"`
+	Continuous     bool              `json:"continuous,omitempty"`
+}
+
+// A ResultRule collects the matches of a JavaScript regular expression from a
+// task's log lines. With no Streams it reads all of them.
+type ResultRule struct {
+	Name    string   `json:"name"`
+	Pattern string   `json:"pattern"`
+	Streams []Stream `json:"streams,omitempty"`
+}

@@ -1,0 +1,67 @@
+package model
+
+import (
+	"strconv"
+	"strings"
+)
+
+// Resources are amounts that are booked on a node.
+type Resources struct {
+	MilliCPU int64 `json:"milliCPU,omitempty"`
+	Memory   int64 `json:"memory,omitempty"` // bytes
+}
+
+// Add returns the sum of r and o.
+func (r Resources) Add(o Resources) Resources {
+	return Resources{MilliCPU: r.MilliCPU + o.MilliCPU, Memory: r.Memory + o.Memory}
+}
+
+// Sub returns r less o.
+func (r Resources) Sub(o Resources) Resources {
+	return Resources{MilliCPU: r.MilliCPU - o.MilliCPU, Memory: r.Memory - o.Memory}
+}
+
+// Max returns the larger of each amount.
+func (r Resources) Max(o Resources) Resources {
+	return Resources{MilliCPU: max(r.MilliCPU, o.MilliCPU), Memory: max(r.Memory, o.Memory)}
+}
+
+// Covers reports whether r has at least o of everything.
+func (r Resources) Covers(o Resources) bool {
+	return r.MilliCPU >= o.MilliCPU && r.Memory >= o.Memory
+}
+
+// Limits are enforced on one task. Zero means no limit.
+type Limits struct {
+	Resources
+	PIDs int64 `json:"pids,omitempty"`
+}
+
+// Request returns what the plan books: the limits of its largest stage.
+func (p *Plan) Request() Resources {
+	stages := map[int]Resources{}
+	var largest Resources
+	for i := range p.Tasks {
+		t := &p.Tasks[i]
+		stages[t.Stage] = stages[t.Stage].Add(t.Limits.Resources)
+		largest = largest.Max(stages[t.Stage])
+	}
+	return largest
+}
+
+// FormatBytes writes a size in binary units, as in "1.5 GiB".
+func FormatBytes(n int64) string {
+	value, unit := float64(n), "B"
+	for _, larger := range []string{"KiB", "MiB", "GiB", "TiB", "PiB"} {
+		if value < 1024 {
+			break
+		}
+		value, unit = value/1024, larger
+	}
+	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + " " + unit
+}
+
+// FormatCPU writes thousandths of a core as a number of cores.
+func FormatCPU(milli int64) string {
+	return strconv.FormatFloat(float64(milli)/1000, 'f', -1, 64)
+}
