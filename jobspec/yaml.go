@@ -1,0 +1,214 @@
+package jobspec
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// maxYAMLMarks bounds the punctuation of a YAML file. The YAML library builds a
+// whole document before it can be counted, at some hundreds of bytes for each
+// value, and no value or comment comes without a mark.
+const maxYAMLMarks = MaxValues / 2
+
+// A yamlReader builds a tree from YAML, with aliases and merge keys expanded.
+// Its methods return false once a limit is passed.
+type yamlReader struct {
+	builder
+	// size counts the text in the tree so far.
+	size int
+	// open holds the anchored values that are being read.
+	open map[*yaml.Node]bool
+}
+
+func readYAML(text string, r *report) *node {
+	if countYAMLMarks(text) > maxYAMLMarks {
+		r.fileError(fileStart(), fmt.Sprintf(
+			"the YAML has more than the limit of %d keys, items, commas and comments; write it as JSON or split the job", maxYAMLMarks))
+		return nil
+	}
+	doc := onlyDocument(text, r)
+	if doc == nil {
+		return nil
+	}
+	y := &yamlReader{builder: builder{report: r}, open: map[*yaml.Node]bool{}}
+	root := &node{}
+	if !y.value(root, doc, 0) {
+		return nil
+	}
+	return root
+}
+
+func countYAMLMarks(text string) (marks int) {
+	for i := range len(text) {
+		switch text[i] {
+		case ',', '[', '{', '#':
+			marks++
+		case ':', '-', '?':
+			// Beyond ASCII, YAML knows a few more kinds of line end.
+			if i+1 == len(text) || text[i+1] <= ' ' || text[i+1] == 0xc2 || text[i+1] == 0xe2 {
+				marks++
+			}
+		}
+	}
+	return marks
+}
+
+// onlyDocument returns the one document in text that is not empty.
+func onlyDocument(text string, r *report) *yaml.Node {
+	var only *yaml.Node
+	for stream := yaml.NewDecoder(strings.NewReader(text)); ; {
+		var doc yaml.Node
+		err := stream.Decode(&doc)
+		switch {
+		case errors.Is(err, io.EOF):
+			if only == nil {
+				r.fileError(fileStart(), emptyFile)
+			}
+			return only
+		case err != nil:
+			r.fileError(explainYAMLError(text, err))
+			return nil
+		case len(doc.Content) == 0 || doc.Content[0].ShortTag() == "!!null":
+		case only != nil:
+			r.fileError(positionOf(&doc), "a second YAML document begins here; put each job definition in a file of its own")
+			return nil
+		default:
+			only = doc.Content[0]
+		}
+	}
+}
+
+func positionOf(src *yaml.Node) position { return position{int32(src.Line), int32(src.Column)} }
+
+func (y *yamlReader) value(n *node, src *yaml.Node, depth int) bool {
+	n.at = positionOf(src)
+	if src.Kind == yaml.AliasNode {
+		src = src.Alias
+	}
+	if y.open[src] {
+		y.errorf(n, "the alias is inside the value that it refers to")
+		return false
+	}
+	if src.Anchor != "" {
+		y.open[src] = true
+		defer delete(y.open, src)
+	}
+	if !y.admit(n.at, depth) {
+		return false
+	}
+	// The one byte more stands for the punctuation of a value that is written out.
+	if y.size += len(n.key) + len(src.Value) + 1; y.size > MaxSize {
+		y.fileError(n.at, fmt.Sprintf("with its aliases expanded the file is larger than the limit of %d MiB; put shared settings in global", MaxSize>>20))
+		return false
+	}
+
+	switch src.Kind {
+	case yaml.MappingNode:
+		n.kind = kindObject
+		return y.members(n, src, depth)
+	case yaml.SequenceNode:
+		n.kind = kindList
+		for i, item := range src.Content {
+			child := &node{parent: n, index: int32(i)}
+			if !y.value(child, item, depth+1) {
+				return false
+			}
+			n.children = append(n.children, child)
+		}
+	default:
+		y.scalar(n, src)
+	}
+	return true
+}
+
+func (y *yamlReader) members(n *node, src *yaml.Node, depth int) bool {
+	var merged []*node
+	for i := 0; i+1 < len(src.Content); i += 2 {
+		key := src.Content[i]
+		child := &node{parent: n, keyAt: positionOf(key)}
+		if key.Kind == yaml.AliasNode {
+			key = key.Alias
+		}
+		if key.Kind != yaml.ScalarNode {
+			y.add(child.keyAt, n, false, "a key must be text; put quotes around a value that begins with {{")
+			continue
+		}
+		child.key = key.Value
+		if !y.value(child, src.Content[i+1], depth+1) {
+			return false
+		}
+		if key.ShortTag() == "!!merge" {
+			merged = append(merged, child.items()...)
+		} else {
+			n.children = append(n.children, child)
+		}
+	}
+	y.dropDuplicates(n)
+	if merged != nil {
+		y.merge(n, merged)
+	}
+	return true
+}
+
+// merge gives n the members of sources that it lacks. The first source wins.
+func (y *yamlReader) merge(n *node, sources []*node) {
+	has := map[string]bool{}
+	for _, child := range n.children {
+		has[child.key] = true
+	}
+	for _, source := range sources {
+		if source.kind != kindObject {
+			y.errorf(source, "only an object can be merged with <<, not %s", source.kind)
+			continue
+		}
+		for _, child := range source.children {
+			if !has[child.key] {
+				has[child.key] = true
+				child.parent = n
+				n.children = append(n.children, child)
+			}
+		}
+	}
+}
+
+func (y *yamlReader) scalar(n *node, src *yaml.Node) {
+	n.kind, n.text = kindString, src.Value
+	switch src.ShortTag() {
+	case "!!null":
+		n.kind, n.text = kindNull, "null"
+	case "!!bool":
+		n.kind, n.text = kindBool, strconv.FormatBool(strings.EqualFold(src.Value, "true"))
+	case "!!int", "!!float":
+		y.number(n, src)
+	case "!!str", "!!timestamp", "!!merge":
+		if src.Style == 0 && startsWithCurlyQuote(src.Value) {
+			y.warnf(n, `smart quotes do not quote in YAML, so they are part of this value; use straight quotes (")`)
+		}
+	default:
+		y.errorf(n, "YAML tags are not supported; put quotes around a value that begins with !")
+	}
+}
+
+func (y *yamlReader) number(n *node, src *yaml.Node) {
+	n.kind = kindNumber
+	if isJSONNumber(src.Value) {
+		return
+	}
+	// YAML reads 010 as octal and 090 as decimal. Neither is worth a guess.
+	if isDigits(src.Value) {
+		y.errorf(n, "a number with a leading zero is ambiguous; drop the zero, or put quotes around text")
+		return
+	}
+	var f float64
+	if src.Decode(&f) != nil || math.IsInf(f, 0) || math.IsNaN(f) {
+		y.errorf(n, "not a finite number; put quotes around text")
+		f = 0
+	}
+	n.text = strconv.FormatFloat(f, 'f', -1, 64)
+}
