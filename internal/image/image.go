@@ -1,0 +1,107 @@
+// Package image keeps container images on a machine, as directories that
+// overlayfs can stack. They come from registries or from archives.
+//
+// The store guarantees that:
+//   - content is verified and on disk before any record names it, so a crash
+//     leaves an image whole or absent;
+//   - a held image's layers stay, across restarts, whatever becomes of its name;
+//   - what took credentials to fetch goes only to callers that the registry accepted.
+package image
+
+import (
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/berth/berth/internal/image/oci"
+	"github.com/berth/berth/internal/image/registry"
+	"github.com/berth/berth/internal/model"
+)
+
+var (
+	// ErrNotFound means that the store has no such image. For a registry's
+	// answer, see HTTPStatus.
+	ErrNotFound = errors.New("no such image")
+	// ErrInUse means that the image is held.
+	ErrInUse = errors.New("image is in use")
+	// ErrInvalid marks a malformed reference or archive.
+	ErrInvalid = errors.New("invalid image")
+
+	errClosed = errors.New("the image store is closed")
+)
+
+// Options configure a Store.
+type Options struct {
+	// UserNamespace says that this process is uid 0 of a user namespace with
+	// subordinate ids, and mounts overlayfs with userxattr.
+	UserNamespace bool
+	// Log may be nil.
+	Log *slog.Logger
+}
+
+// A Request asks for an image.
+type Request struct {
+	Reference string
+	// The first of Credentials whose Registry is empty or the image's is used.
+	Credentials []model.Credential
+	// Holder keeps the image until it is released, and may hold several. It is
+	// empty for a plain pull.
+	Holder string
+	// Private deletes the image when its last holder is released, unless it is
+	// also cached otherwise.
+	Private bool
+	// Progress, if set, is called about five times a second during a download
+	// and at its end, from the goroutine that called Acquire.
+	Progress func(model.Progress)
+}
+
+// Config holds an image's defaults for a container: User, WorkDir, StopSignal,
+// Entrypoint, Command, Env and Volumes.
+type Config = oci.Config
+
+// An Image is ready to be mounted.
+type Image struct {
+	Name string
+	// Digest is that of the manifest, or of the index of a multi-platform image.
+	Digest string
+	Config Config
+	// Layers are directories in LayerRoot, top first: at least one, no repeats,
+	// and short enough for 127 to fit in the options of a mount.
+	LayerRoot string
+	Layers    []string
+	// Warning is for the user.
+	Warning string
+}
+
+// Info describes a stored image.
+type Info struct {
+	Name, Digest string
+	// Size is that of the unpacked files, including layers that others share.
+	Size     int64
+	Imported bool
+	InUse    bool
+	// CreatedAt is when the image entered the store.
+	CreatedAt, UsedAt time.Time
+}
+
+// CheckReference explains what is wrong with an image name, as an ErrInvalid.
+func CheckReference(ref string) error {
+	_, err := parseReference(ref)
+	return err
+}
+
+func parseReference(s string) (oci.Reference, error) {
+	ref, err := oci.ParseReference(s)
+	if err != nil {
+		return ref, invalidError{err}
+	}
+	return ref, nil
+}
+
+// HTTPStatus returns the status with which a registry caused err, or 0.
+func HTTPStatus(err error) int { return registry.Status(err) }
+
+// invalidError is an ErrInvalid with the text of its cause.
+type invalidError struct{ error }
+
+func (e invalidError) Unwrap() []error { return []error{ErrInvalid, e.error} }

@@ -1,0 +1,167 @@
+// Package oci reads the OCI and Docker image formats: references, indexes,
+// manifests, configurations and compressed blobs. It verifies all that it
+// reads, and does not care whether that comes from a registry or an archive.
+package oci
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"runtime"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+)
+
+const (
+	// MaxLayers is the most layers that an image may have.
+	MaxLayers = 127
+	// MaxDocument bounds an index, a manifest or a configuration.
+	MaxDocument = 8 << 20
+
+	maxIndexDepth = 4
+)
+
+// A Source gives content by digest, unverified.
+type Source interface {
+	Manifest(ctx context.Context, digest v1.Hash) (io.ReadCloser, error)
+	Blob(ctx context.Context, digest v1.Hash) (io.ReadCloser, error)
+}
+
+// Config holds an image's defaults for a container.
+type Config struct {
+	User       string   `json:"user,omitempty"`
+	WorkDir    string   `json:"workDir,omitempty"`
+	StopSignal string   `json:"stopSignal,omitempty"`
+	Entrypoint []string `json:"entrypoint,omitempty"`
+	Command    []string `json:"command,omitempty"`
+	Env        []string `json:"env,omitempty"`
+	Volumes    []string `json:"volumes,omitempty"`
+}
+
+// An Image is what the documents say about an image for one platform.
+type Image struct {
+	Documents []v1.Hash // the indexes, manifest and configuration that were read
+	Config    Config
+	Layers    []Layer // bottom first
+	Warning   string
+}
+
+// A Layer is a blob and the digest of its uncompressed content.
+type Layer struct {
+	Digest, DiffID v1.Hash
+	Size           int64
+}
+
+// A Manifest is an image manifest or an index.
+type Manifest struct {
+	SchemaVersion int             `json:"schemaVersion"`
+	MediaType     types.MediaType `json:"mediaType,omitempty"`
+	Manifests     []v1.Descriptor `json:"manifests,omitempty"`
+	Config        *v1.Descriptor  `json:"config,omitempty"`
+	Layers        []v1.Descriptor `json:"layers"`
+}
+
+// configFile leaves out the fields that Berth does not use, some of which
+// builders fill in ways that a full parser refuses.
+type configFile struct {
+	OS, Architecture string
+	Config           struct {
+		User, WorkingDir, StopSignal string
+		Entrypoint, Cmd, Env         []string
+		Volumes                      map[string]struct{}
+	}
+	RootFS struct {
+		DiffIDs []v1.Hash `json:"diff_ids"`
+	}
+}
+
+// Describe reads the image with that digest, choosing this machine's platform
+// if the digest is that of an index.
+func Describe(ctx context.Context, src Source, digest v1.Hash) (*Image, error) {
+	img := &Image{}
+	for range maxIndexDepth {
+		m, err := readDocument[Manifest](ctx, src.Manifest, digest)
+		if err != nil {
+			return nil, fmt.Errorf("read manifest: %w", err)
+		}
+		img.Documents = append(img.Documents, digest)
+		if m.SchemaVersion != 2 {
+			return nil, fmt.Errorf("the manifest has schema version %d, not 2; push the image again with a current tool", m.SchemaVersion)
+		}
+		if m.Config != nil {
+			return img, img.readConfig(ctx, src, m)
+		}
+		chosen, err := ChoosePlatform(m.Manifests)
+		if err != nil {
+			return nil, err
+		}
+		digest = chosen.Digest
+	}
+	return nil, errors.New("its indexes are nested too deeply")
+}
+
+func (img *Image) readConfig(ctx context.Context, src Source, m *Manifest) error {
+	// Some old registries give a configuration no type of its own.
+	if t := m.Config.MediaType; !t.IsConfig() && t != "" && t != "application/octet-stream" {
+		return fmt.Errorf("it is an artifact of type %q, not a container image", t)
+	}
+	c, err := readDocument[configFile](ctx, src.Blob, m.Config.Digest)
+	if err != nil {
+		return fmt.Errorf("read configuration: %w", err)
+	}
+	switch {
+	case c.OS != "" && c.OS != "linux":
+		return fmt.Errorf("it is an image for %q, and Berth runs only Linux images", c.OS)
+	case len(m.Layers) != len(c.RootFS.DiffIDs):
+		return fmt.Errorf("its manifest has %d layers and its configuration %d", len(m.Layers), len(c.RootFS.DiffIDs))
+	case len(m.Layers) > MaxLayers:
+		return fmt.Errorf("it has %d layers, and at most %d can be mounted; build it with fewer", len(m.Layers), MaxLayers)
+	}
+	if c.Architecture != "" && c.Architecture != runtime.GOARCH {
+		img.Warning = fmt.Sprintf("the image is built for %q and this machine is %s; it may run only under emulation", c.Architecture, runtime.GOARCH)
+	}
+	for i, l := range m.Layers {
+		if l.Size < 0 || l.Digest.Hex == "" || c.RootFS.DiffIDs[i].Hex == "" {
+			return fmt.Errorf("layer %d lacks a size or a digest", i+1)
+		}
+		img.Layers = append(img.Layers, Layer{Digest: l.Digest, DiffID: c.RootFS.DiffIDs[i], Size: l.Size})
+	}
+	img.Documents = append(img.Documents, m.Config.Digest)
+	img.Config = Config{
+		User: c.Config.User, WorkDir: c.Config.WorkingDir, StopSignal: c.Config.StopSignal,
+		Entrypoint: c.Config.Entrypoint, Command: c.Config.Cmd, Env: c.Config.Env,
+		Volumes: slices.Sorted(maps.Keys(c.Config.Volumes)),
+	}
+	return nil
+}
+
+func readDocument[T Manifest | configFile](ctx context.Context, open func(context.Context, v1.Hash) (io.ReadCloser, error), digest v1.Hash) (*T, error) {
+	if digest.Hex == "" {
+		return nil, errors.New("its descriptor has no digest")
+	}
+	r, err := open(ctx, digest)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	data, err := ReadDocument(Verify(r, digest, UnknownSize))
+	if err != nil {
+		return nil, err
+	}
+	doc := new(T)
+	return doc, json.Unmarshal(data, doc)
+}
+
+// ReadDocument reads all of r, up to MaxDocument bytes.
+func ReadDocument(r io.Reader) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, MaxDocument+1))
+	if len(data) > MaxDocument {
+		return nil, fmt.Errorf("it is larger than %d MiB", MaxDocument>>20)
+	}
+	return data, err
+}
