@@ -67,4 +67,6 @@ func (j *Job) Allocation() string {
 type Demand struct {
 	Pool      string    `json:"pool"`
 	Resources Resources `json:"resources"`
+	// Capabilities must all be among the node's.
+	Capabilities []Capability `json:"capabilities,omitempty"`
 }

@@ -49,6 +49,26 @@ func (p *Plan) Request() Resources {
 	return largest
 }
 
+// Needs returns what a node must be able to do in order to run the plan.
+func (p *Plan) Needs() []Capability {
+	var most Limits
+	for i := range p.Tasks {
+		limits := p.Tasks[i].Limits
+		most = Limits{Resources: most.Max(limits.Resources), PIDs: max(most.PIDs, limits.PIDs)}
+	}
+	var needs []Capability
+	if most.MilliCPU > 0 {
+		needs = append(needs, CanLimitCPU)
+	}
+	if most.Memory > 0 {
+		needs = append(needs, CanLimitMemory)
+	}
+	if most.PIDs > 0 {
+		needs = append(needs, CanLimitPIDs)
+	}
+	return needs
+}
+
 // FormatBytes writes a size in binary units, as in "1.5 GiB".
 func FormatBytes(n int64) string {
 	value, unit := float64(n), "B"

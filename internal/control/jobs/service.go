@@ -1,0 +1,175 @@
+// Package jobs runs plans to their end. A job is accepted once it is
+// committed, waits its turn for a node, and yields one result: it gets a
+// further allocation only if it failed and has retries left.
+package jobs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/internal/control/ledger"
+	"github.com/berth/berth/internal/control/nodes"
+	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/store"
+)
+
+const (
+	maxName     = 256
+	maxPageSize = 1000
+)
+
+// A Service is what the protocols call to work with jobs. Its methods take an
+// id or any unique start of one, and fail with model.ErrNotFound otherwise.
+type Service struct {
+	Ledger *ledger.Ledger
+	Store  *store.Store
+	Nodes  *nodes.Registry
+	Now    func() time.Time
+}
+
+// A Submission is a job to be.
+type Submission struct {
+	Name    string
+	Plan    *model.Plan
+	Pool    string
+	Retries int
+}
+
+// Submit returns the id of a job that is durably accepted.
+func (s *Service) Submit(ctx context.Context, sub Submission) (string, error) {
+	if len(sub.Name) > maxName {
+		return "", model.Refuse(model.ErrInvalid, fmt.Errorf("the job's name is longer than %d bytes", maxName))
+	}
+	job := model.Job{
+		ID:        model.NewID(s.Now(), rand.Uint64()),
+		Namespace: model.DefaultNamespace,
+		Name:      sub.Name,
+		Demand:    demand(sub.Plan, cmp.Or(sub.Pool, model.DefaultPool)),
+		Retries:   sub.Retries,
+	}
+	return job.ID, s.Ledger.Commit(ctx, admit(job, sub.Plan))
+}
+
+// Find returns a job.
+func (s *Service) Find(ctx context.Context, id string) (model.Job, error) {
+	if id == "" {
+		return model.Job{}, model.Refuse(model.ErrInvalid, errors.New("the job id is empty"))
+	}
+	job, err := s.Store.Job(ctx, id)
+	if !errors.Is(err, model.ErrNotFound) {
+		return job, err
+	}
+	switch found, err := s.Store.JobsByPrefix(ctx, id, 2); {
+	case err != nil:
+		return model.Job{}, err
+	case len(found) == 0:
+		return model.Job{}, notFound(id)
+	case len(found) > 1:
+		return model.Job{}, model.Refuse(model.ErrInvalid,
+			fmt.Errorf("%q starts both %s and %s; give more of the id", id, found[0].ID, found[1].ID))
+	default:
+		return found[0], nil
+	}
+}
+
+func notFound(id string) error {
+	return model.Refuse(model.ErrNotFound, fmt.Errorf("there is no job %q; `berth job ls` lists them", id))
+}
+
+// List returns a page of jobs, newest first, and the token of the next page if
+// there may be one.
+func (s *Service) List(ctx context.Context, token string, size int) (page []model.Job, next string, err error) {
+	var cursor store.JobCursor
+	if token != "" {
+		created, id, _ := strings.Cut(token, "/")
+		cursor.ID = id
+		if cursor.Created, err = strconv.ParseInt(created, 10, 64); err != nil || id == "" {
+			return nil, "", model.Refuse(model.ErrInvalid, errors.New("the page token is not one that this server gave out"))
+		}
+	}
+	if size <= 0 || size > maxPageSize {
+		size = maxPageSize
+	}
+	if page, err = s.Store.Jobs(ctx, cursor, size); len(page) == size {
+		last := page[size-1]
+		next = fmt.Sprintf("%d/%s", last.CreatedAt.UnixNano(), last.ID)
+	}
+	return page, next, err
+}
+
+// Events returns the history of the job with exactly this id.
+func (s *Service) Events(ctx context.Context, id string) ([]model.Event, error) {
+	return s.Store.Events(ctx, id)
+}
+
+// Stop asks a job to end and returns its whole id, without waiting.
+func (s *Service) Stop(ctx context.Context, id string, want model.Want) (string, error) {
+	job, err := s.Find(ctx, id)
+	if err != nil {
+		return "", err
+	}
+	return job.ID, s.Ledger.Commit(ctx, stop(job.ID, want))
+}
+
+// Delete removes a job that has ended, with its logs, once its node has cleaned
+// up. With force it first kills a job that has not.
+func (s *Service) Delete(ctx context.Context, id string, force bool) (string, error) {
+	job, err := s.Find(ctx, id)
+	if err != nil {
+		return "", err
+	}
+	if !job.Phase.Ended() {
+		if !force {
+			return "", model.Refuse(model.ErrConflict,
+				fmt.Errorf("job %s is %s; stop it first with `berth job stop`, or add --force", job.ID, job.Phase))
+		}
+		if err := s.Ledger.Commit(ctx, stop(job.ID, model.WantKill)); err != nil {
+			return "", err
+		}
+	}
+	if job, err = s.awaitRelease(ctx, job.ID); err != nil {
+		return "", err
+	}
+	// Logs go first: after a crash the job is still listed and can be deleted again.
+	for _, allocation := range job.Allocations {
+		if err := s.Nodes.DeleteLogs(allocation); err != nil {
+			return "", err
+		}
+	}
+	return job.ID, s.Ledger.Commit(ctx, func(*ledger.State, time.Time) (model.Changes, error) {
+		return model.Changes{DeletedJobs: []string{job.ID}}, nil
+	})
+}
+
+func (s *Service) awaitRelease(ctx context.Context, id string) (model.Job, error) {
+	changed, cancel := s.Ledger.WatchJob(id)
+	defer cancel()
+	for {
+		job, err := s.Find(ctx, id)
+		if err != nil {
+			return job, err
+		}
+		released := job.Phase.Ended()
+		err = s.Ledger.View(ctx, func(state *ledger.State) {
+			for _, allocation := range job.Allocations {
+				if _, live := state.Allocations[allocation]; live {
+					released = false
+				}
+			}
+		})
+		if err != nil || released {
+			return job, err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return job, ctx.Err()
+		}
+	}
+}

@@ -1,0 +1,138 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/berth/berth/internal/model"
+)
+
+// A View is a job with the tasks of one attempt.
+type View struct {
+	Job  model.Job
+	Plan *model.Plan
+	// Allocation is zero until the attempt is placed.
+	Allocation model.Allocation
+	// Tasks has an entry for each of the plan's.
+	Tasks []model.TaskState
+	// Changed indexes the tasks that differ from the view before.
+	Changed []int
+
+	revision int64
+}
+
+// Get returns a job with its latest attempt.
+func (s *Service) Get(ctx context.Context, id string) (*View, error) {
+	v, err := s.newView(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return v, s.refresh(ctx, v, 0)
+}
+
+// Watch yields a job at once and after each change, until it has ended. A
+// watcher that is slow skips states. The view is reused between steps.
+func (s *Service) Watch(ctx context.Context, id string) iter.Seq2[*View, error] {
+	return s.watch(ctx, id, 0)
+}
+
+// watch follows one attempt, counted from 1, or with 0 whichever is the latest.
+func (s *Service) watch(ctx context.Context, id string, attempt int) iter.Seq2[*View, error] {
+	return func(yield func(*View, error) bool) {
+		v, err := s.newView(ctx, id)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		changed, cancel := s.Ledger.WatchJob(v.Job.ID)
+		defer cancel()
+		for {
+			if err := s.refresh(ctx, v, attempt); err != nil {
+				yield(nil, err)
+				return
+			}
+			if !yield(v, nil) || v.Job.Phase.Ended() {
+				return
+			}
+			select {
+			case <-changed:
+			case <-ctx.Done():
+				yield(nil, ctx.Err())
+				return
+			}
+		}
+	}
+}
+
+func (s *Service) newView(ctx context.Context, id string) (*View, error) {
+	job, err := s.Find(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	plan, err := s.Store.Plan(ctx, job.ID)
+	return &View{Job: job, Plan: plan}, deleted(job.ID, err)
+}
+
+// refresh reads from the outside in, so that the tasks are never older than a
+// job or an allocation that says they have ended.
+func (s *Service) refresh(ctx context.Context, v *View, attempt int) error {
+	job, err := s.Store.Job(ctx, v.Job.ID)
+	if err != nil {
+		return deleted(v.Job.ID, err)
+	}
+	v.Job, v.Changed = job, v.Changed[:0]
+	id := job.Allocation()
+	if attempt > len(job.Allocations) {
+		id = ""
+	} else if attempt > 0 {
+		id = job.Allocations[attempt-1]
+	}
+
+	fresh := v.Tasks == nil || id != v.Allocation.ID
+	if fresh {
+		v.Tasks, v.revision = make([]model.TaskState, len(v.Plan.Tasks)), 0
+		for i := range v.Tasks {
+			v.Tasks[i].Index = i
+			v.Changed = append(v.Changed, i)
+		}
+	}
+	if id == "" {
+		return nil
+	}
+	if v.Allocation, err = s.Store.Allocation(ctx, id); err != nil {
+		return deleted(job.ID, err)
+	}
+	var tasks []model.TaskState
+	if tasks, v.revision, err = s.Store.Tasks(ctx, id, v.revision); err != nil {
+		return err
+	}
+	set := func(t model.TaskState) {
+		if v.Tasks[t.Index] = t; !fresh {
+			v.Changed = append(v.Changed, t.Index)
+		}
+	}
+	for _, t := range tasks {
+		if t.Index < 0 || t.Index >= len(v.Tasks) {
+			return fmt.Errorf("allocation %s records a task %d that its plan does not have", id, t.Index)
+		}
+		set(t)
+	}
+	if status := v.Allocation.Status; status.Phase >= model.AllocationFinished {
+		for _, t := range v.Tasks {
+			if !t.Phase.Ended() {
+				set(status.Complete(t))
+			}
+		}
+	}
+	return nil
+}
+
+// deleted gives words to a record that vanished in the middle of a read.
+func deleted(id string, err error) error {
+	if errors.Is(err, model.ErrNotFound) {
+		return notFound(id)
+	}
+	return err
+}

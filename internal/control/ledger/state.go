@@ -1,0 +1,82 @@
+package ledger
+
+import (
+	"container/list"
+	"iter"
+
+	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/scheduler"
+)
+
+// State is the live part of the store, in memory. Decisions read it and must
+// not change it; only Apply does.
+type State struct {
+	Nodes map[string]model.Node
+	// Jobs holds the jobs that have not ended.
+	Jobs map[string]model.Job
+	// Allocations holds the allocations that are not released.
+	Allocations map[string]model.Allocation
+	// Index has the books: the sum of the demands in Allocations, by node.
+	Index scheduler.Index
+
+	queue  list.List // of job ids
+	queued map[string]*list.Element
+}
+
+// NewState returns an empty state.
+func NewState() *State {
+	return &State{
+		Nodes:       map[string]model.Node{},
+		Jobs:        map[string]model.Job{},
+		Allocations: map[string]model.Allocation{},
+		queued:      map[string]*list.Element{},
+	}
+}
+
+// Queue yields the queued jobs in the order in which they were queued.
+func (s *State) Queue() iter.Seq[model.Job] {
+	return func(yield func(model.Job) bool) {
+		for e := s.queue.Front(); e != nil; e = e.Next() {
+			if !yield(s.Jobs[e.Value.(string)]) {
+				return
+			}
+		}
+	}
+}
+
+// Apply brings the state, the queue and the books up to date.
+func (s *State) Apply(c model.Changes) {
+	for _, node := range c.Nodes {
+		s.Nodes[node.ID] = node
+		s.Index.SetNode(node)
+	}
+	for _, job := range c.Jobs {
+		s.applyJob(job)
+	}
+	for _, a := range c.Allocations {
+		if old, ok := s.Allocations[a.ID]; ok {
+			s.Index.Refund(old.Node, old.Demand.Resources)
+			delete(s.Allocations, a.ID)
+		}
+		if a.Status.Phase != model.AllocationReleased {
+			s.Index.Book(a.Node, a.Demand.Resources)
+			s.Allocations[a.ID] = a
+		}
+	}
+}
+
+func (s *State) applyJob(job model.Job) {
+	if job.Phase.Ended() {
+		delete(s.Jobs, job.ID)
+	} else {
+		s.Jobs[job.ID] = job
+	}
+	place, isQueued := s.queued[job.ID]
+	switch {
+	case job.Phase == model.JobQueued && !isQueued:
+		s.queued[job.ID] = s.queue.PushBack(job.ID)
+	case job.Phase != model.JobQueued && isQueued:
+		s.queue.Remove(place)
+		delete(s.queued, job.ID)
+	}
+}

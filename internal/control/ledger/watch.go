@@ -1,0 +1,63 @@
+package ledger
+
+import "github.com/berth/berth/internal/model"
+
+// WatchJob returns a channel that is signalled after a commit has changed the
+// job or one of its allocations. Signals that are not taken merge.
+func (l *Ledger) WatchJob(id string) (changed <-chan struct{}, cancel func()) {
+	signal := make(chan struct{}, 1)
+	return signal, l.watch(jobTopic(id), func(model.Allocation) {
+		select {
+		case signal <- struct{}{}:
+		default:
+		}
+	})
+}
+
+// WatchNode calls see, which must not block, with each committed change to an
+// allocation on the node.
+func (l *Ledger) WatchNode(id string, see func(model.Allocation)) (cancel func()) {
+	return l.watch(nodeTopic(id), see)
+}
+
+func jobTopic(id string) string  { return "job/" + id }
+func nodeTopic(id string) string { return "node/" + id }
+
+type watcher struct{ see func(model.Allocation) }
+
+func (l *Ledger) watch(topic string, see func(model.Allocation)) (cancel func()) {
+	w := &watcher{see}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.watchers[topic] == nil {
+		l.watchers[topic] = map[*watcher]struct{}{}
+	}
+	l.watchers[topic][w] = struct{}{}
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if delete(l.watchers[topic], w); len(l.watchers[topic]) == 0 {
+			delete(l.watchers, topic)
+		}
+	}
+}
+
+func (l *Ledger) publish(c model.Changes) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	tell := func(topic string, a model.Allocation) {
+		for w := range l.watchers[topic] {
+			w.see(a)
+		}
+	}
+	for _, a := range c.Allocations {
+		tell(nodeTopic(a.Node), a)
+		tell(jobTopic(a.Owner), a)
+	}
+	for _, job := range c.Jobs {
+		tell(jobTopic(job.ID), model.Allocation{})
+	}
+	for _, id := range c.DeletedJobs {
+		tell(jobTopic(id), model.Allocation{})
+	}
+}

@@ -1,0 +1,90 @@
+// Package nodes is the server's end of the node link. It hands out
+// assignments, records reports, and finds a task's log wherever it is.
+package nodes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/berth/berth/internal/control/ledger"
+	"github.com/berth/berth/internal/link"
+	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/store"
+	"github.com/berth/berth/internal/store/blob"
+)
+
+// A Registry knows the connected nodes. It implements link.Server.
+type Registry struct {
+	ledger *ledger.Ledger
+	store  *store.Store
+	logs   blob.Dir
+
+	mu       sync.Mutex // guards sessions
+	sessions map[string]*session
+}
+
+// NewRegistry returns a registry that keeps finished logs in logs.
+func NewRegistry(l *ledger.Ledger, s *store.Store, logs blob.Dir) *Registry {
+	return &Registry{ledger: l, store: s, logs: logs, sessions: map[string]*session{}}
+}
+
+// Connect implements link.Server.
+func (r *Registry) Connect(ctx context.Context, node model.Node, calls link.Node) (link.Session, error) {
+	if err := r.ledger.Commit(ctx, Register(node)); err != nil {
+		return nil, fmt.Errorf("register node %s: %w", node.ID, err)
+	}
+	s, err := r.open(ctx, node.ID, calls)
+	if err != nil {
+		return nil, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.sessions[node.ID] = s
+	return s, nil
+}
+
+// Images returns the image cache of the server's node.
+func (r *Registry) Images() (link.Images, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, s := range r.sessions {
+		return s.calls, nil
+	}
+	return nil, model.Refuse(model.ErrUnavailable, errors.New("no node is connected"))
+}
+
+// A Summary is the cluster at a glance.
+type Summary struct {
+	Nodes []Usage
+	// Jobs counts those that have not ended, and Allocations those that have
+	// not been cleaned up.
+	Jobs, Allocations int
+}
+
+// Usage is a node with its books.
+type Usage struct {
+	model.Node
+	Booked model.Resources
+}
+
+// Summarize returns the cluster's summary.
+func (r *Registry) Summarize(ctx context.Context) (summary Summary, err error) {
+	err = r.ledger.View(ctx, func(s *ledger.State) {
+		summary.Jobs, summary.Allocations = len(s.Jobs), len(s.Allocations)
+		for _, node := range s.Nodes {
+			summary.Nodes = append(summary.Nodes, Usage{node, s.Index.Booked(node.ID)})
+		}
+	})
+	return summary, err
+}
+
+func (r *Registry) node(id string) (link.Node, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if s, ok := r.sessions[id]; ok {
+		return s.calls, nil
+	}
+	return nil, model.Refuse(model.ErrUnavailable, fmt.Errorf("node %s is not connected", id))
+}

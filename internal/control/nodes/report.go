@@ -1,0 +1,45 @@
+package nodes
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/berth/berth/internal/control/ledger"
+	"github.com/berth/berth/internal/model"
+)
+
+// Register decides to record a node.
+func Register(node model.Node) ledger.Decision {
+	return func(*ledger.State, time.Time) (model.Changes, error) {
+		return model.Changes{Nodes: []model.Node{node}}, nil
+	}
+}
+
+// Record decides what to keep of a node's report. A report that is late,
+// repeated or about a released allocation changes nothing, and neither an
+// outcome nor its tasks can be changed once they are recorded.
+func Record(node string, report model.Report) ledger.Decision {
+	return func(s *ledger.State, _ time.Time) (model.Changes, error) {
+		a, live := s.Allocations[report.Allocation]
+		if live && a.Node != node {
+			return model.Changes{}, notYours(node, a.ID)
+		}
+		if !live || report.Status.Sequence <= a.Status.Sequence || report.Status.Phase < a.Status.Phase {
+			return model.Changes{}, nil
+		}
+		var changes model.Changes
+		status := report.Status
+		if a.Status.Phase == model.AllocationFinished {
+			status.Outcome = a.Status.Outcome
+		} else if len(report.Tasks) > 0 {
+			changes.Tasks = []model.AllocationTasks{{Allocation: a.ID, Tasks: report.Tasks}}
+		}
+		a.Status = status
+		changes.Allocations = []model.Allocation{a}
+		return changes, nil
+	}
+}
+
+func notYours(node, allocation string) error {
+	return model.Refuse(model.ErrNotFound, fmt.Errorf("node %s has no allocation %s", node, allocation))
+}

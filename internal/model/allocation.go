@@ -1,0 +1,87 @@
+package model
+
+import "time"
+
+// An Allocation is one attempt at a plan on one node. Its Demand is booked on
+// that node until it is released.
+type Allocation struct {
+	ID        string `json:"id"`
+	Namespace string `json:"namespace"`
+	// Owner is the job that the allocation serves and whose plan it runs.
+	Owner  string `json:"owner"`
+	Node   string `json:"node"`
+	Demand Demand `json:"demand"`
+
+	// Want is what the server asks for. Each change of it raises Generation.
+	Want       Want  `json:"want,omitempty"`
+	Generation int64 `json:"generation"`
+
+	Status Status `json:"status,omitzero"`
+}
+
+// Want is the desired state of an allocation. It only rises.
+type Want int
+
+// What can be asked of an allocation. The numbers are stored.
+const (
+	WantRun Want = 0
+	// WantStop signals the tasks and kills them after a grace period.
+	WantStop Want = 1
+	WantKill Want = 2
+)
+
+// AllocationPhase is where an allocation stands. Phases only advance.
+type AllocationPhase int
+
+// The phases of an allocation. The numbers are stored.
+const (
+	// AllocationAssigned has not been taken up by its node: nothing has run.
+	AllocationAssigned AllocationPhase = 0
+	AllocationRunning  AllocationPhase = 1
+	// AllocationFinished has its outcome; the node is still cleaning up.
+	AllocationFinished AllocationPhase = 2
+	// AllocationReleased has handed over its logs and left nothing on the node.
+	AllocationReleased AllocationPhase = 3
+)
+
+// Status is what a node last said of an allocation.
+type Status struct {
+	// Sequence rises with each report, so that a late one is recognised.
+	Sequence int64 `json:"sequence"`
+	// Generation is the one that the node had seen.
+	Generation int64           `json:"generation"`
+	Phase      AllocationPhase `json:"phase"`
+	// Outcome is set from AllocationFinished on.
+	Outcome Outcome `json:"outcome,omitzero"`
+}
+
+// An Outcome is how a plan ended.
+type Outcome struct {
+	At time.Time `json:"at"`
+	// Cause is set if tasks were stopped because the whole plan was ended.
+	Cause Cause `json:"cause,omitempty"`
+	// ExitCode is that of the first task in the plan that failed, or zero.
+	ExitCode int    `json:"exitCode,omitempty"`
+	Reason   string `json:"reason,omitempty"`
+}
+
+// A Report carries an allocation's status and the tasks that have changed
+// since the last report that the server acknowledged.
+type Report struct {
+	Allocation string
+	Status     Status
+	Tasks      []TaskState
+}
+
+// Complete returns a task's state in the light of its allocation's. A node
+// that lost its records cannot report tasks, so the outcome ends them.
+func (s Status) Complete(t TaskState) TaskState {
+	if s.Phase < AllocationFinished || t.Phase.Ended() {
+		return t
+	}
+	t.Phase, t.Cause, t.Reason = TaskStopped, s.Outcome.Cause, s.Outcome.Reason
+	if !t.BeganAt.IsZero() {
+		t.EndedAt = s.Outcome.At
+	}
+	return t
+}

@@ -1,0 +1,51 @@
+package model
+
+import "time"
+
+// Changes are what a controller has decided. They take effect together or not
+// at all, and each record replaces the earlier one with its id.
+type Changes struct {
+	Jobs        []Job
+	Plans       []OwnedPlan
+	Allocations []Allocation
+	Tasks       []AllocationTasks
+	Nodes       []Node
+	Events      []Event
+	// DeletedJobs go with their plans, allocations and events.
+	DeletedJobs []string
+}
+
+// An OwnedPlan is a plan with the id of the job that runs it.
+type OwnedPlan struct {
+	Owner string
+	Plan  *Plan
+}
+
+// AllocationTasks are new states for some tasks of an allocation.
+type AllocationTasks struct {
+	Allocation string
+	Tasks      []TaskState
+}
+
+// An Event is a line in the history of a job.
+type Event struct {
+	Subject string
+	At      time.Time
+	Message string
+}
+
+// Append adds o's changes after c's.
+func (c *Changes) Append(o Changes) {
+	c.Jobs = append(c.Jobs, o.Jobs...)
+	c.Plans = append(c.Plans, o.Plans...)
+	c.Allocations = append(c.Allocations, o.Allocations...)
+	c.Tasks = append(c.Tasks, o.Tasks...)
+	c.Nodes = append(c.Nodes, o.Nodes...)
+	c.Events = append(c.Events, o.Events...)
+	c.DeletedJobs = append(c.DeletedJobs, o.DeletedJobs...)
+}
+
+// Empty reports whether there is nothing to apply.
+func (c *Changes) Empty() bool {
+	return len(c.Jobs)+len(c.Plans)+len(c.Allocations)+len(c.Tasks)+len(c.Nodes)+len(c.Events)+len(c.DeletedJobs) == 0
+}

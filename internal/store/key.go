@@ -1,0 +1,66 @@
+package store
+
+import (
+	"context"
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/berth/berth/internal/store/blob"
+)
+
+const keySize = 32
+
+// loadKey unseals the data key with the key file, and makes both on first use.
+func (s *Store) loadKey(ctx context.Context, keyFile string) error {
+	var sealed []byte
+	if err := s.writer.QueryRowContext(ctx, `SELECT data_key FROM cluster`).Scan(&sealed); err != nil {
+		return err
+	}
+	master, err := os.ReadFile(keyFile)
+	if errors.Is(err, fs.ErrNotExist) && sealed == nil {
+		master = newKey()
+		err = blob.WriteFile(keyFile, func(w io.Writer) error {
+			_, err := w.Write(master)
+			return err
+		})
+	}
+	if err != nil {
+		return fmt.Errorf("its key file is needed: %w", err)
+	}
+	wrapper, err := newSealer(master)
+	if err != nil {
+		return fmt.Errorf("key file %s: %w", keyFile, err)
+	}
+	if sealed == nil {
+		sealed = wrapper.Seal(nil, nil, newKey(), nil)
+		if _, err := s.writer.ExecContext(ctx, `UPDATE cluster SET data_key = $1`, sealed); err != nil {
+			return err
+		}
+	}
+	key, err := wrapper.Open(nil, nil, sealed, nil)
+	if err != nil {
+		return fmt.Errorf("%s is not the key file that it was made with; restore that file", keyFile)
+	}
+	s.sealer, err = newSealer(key)
+	return err
+}
+
+func newKey() []byte {
+	key := make([]byte, keySize)
+	rand.Read(key)
+	return key
+}
+
+func newSealer(key []byte) (cipher.AEAD, error) {
+	block, err := aes.NewCipher(key)
+	if err != nil {
+		return nil, err
+	}
+	return cipher.NewGCMWithRandomNonce(block)
+}

@@ -1,0 +1,138 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/berth/berth/internal/model"
+)
+
+// Live returns all nodes, the jobs that have not ended, oldest first, and the
+// allocations that are not released.
+func (s *Store) Live(ctx context.Context) (live model.Changes, err error) {
+	if live.Nodes, err = records[model.Node](ctx, s, `SELECT record FROM nodes`); err != nil {
+		return live, err
+	}
+	if live.Jobs, err = records[model.Job](ctx, s, `SELECT record FROM jobs WHERE NOT ended ORDER BY created`); err != nil {
+		return live, err
+	}
+	live.Allocations, err = records[model.Allocation](ctx, s, `SELECT record FROM allocations WHERE NOT released`)
+	return live, err
+}
+
+// Job returns the job with exactly this id, or model.ErrNotFound.
+func (s *Store) Job(ctx context.Context, id string) (model.Job, error) {
+	return only(records[model.Job](ctx, s, `SELECT record FROM jobs WHERE sort_key = $1`, model.SortKey(id)))
+}
+
+// JobsByPrefix returns up to limit jobs whose ids start with prefix.
+func (s *Store) JobsByPrefix(ctx context.Context, prefix string, limit int) ([]model.Job, error) {
+	return records[model.Job](ctx, s, `SELECT record FROM jobs WHERE substr(id, 1, $1) = $2 LIMIT $3`, len(prefix), prefix, limit)
+}
+
+// A JobCursor is a place in the list of jobs. The zero value is its start.
+type JobCursor struct {
+	Created int64 // Unix nanoseconds
+	ID      string
+}
+
+// Jobs returns up to limit of the jobs that follow the cursor, newest first.
+func (s *Store) Jobs(ctx context.Context, after JobCursor, limit int) ([]model.Job, error) {
+	if after.ID == "" {
+		after.Created = math.MaxInt64
+	}
+	return records[model.Job](ctx, s, `SELECT record FROM jobs WHERE (created, sort_key) < ($1, $2)
+		ORDER BY created DESC, sort_key DESC LIMIT $3`, after.Created, model.SortKey(after.ID), limit)
+}
+
+// Allocation returns an allocation, or model.ErrNotFound.
+func (s *Store) Allocation(ctx context.Context, id string) (model.Allocation, error) {
+	return only(records[model.Allocation](ctx, s, `SELECT record FROM allocations WHERE sort_key = $1`, model.SortKey(id)))
+}
+
+// Plan returns a job's plan, or model.ErrNotFound.
+func (s *Store) Plan(ctx context.Context, owner string) (*model.Plan, error) {
+	sealed, err := only(query(ctx, s, func(rows *sql.Rows, sealed *[]byte) error { return rows.Scan(sealed) },
+		`SELECT sealed FROM plans WHERE owner = $1`, model.SortKey(owner)))
+	if err != nil {
+		return nil, err
+	}
+	plan := &model.Plan{}
+	data, err := s.sealer.Open(nil, nil, sealed, []byte(owner))
+	if err == nil {
+		err = json.Unmarshal(data, plan)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the plan of %s: %w", owner, err)
+	}
+	return plan, nil
+}
+
+// Tasks returns the tasks of an allocation that changed after a revision, and
+// the revision to pass next time.
+func (s *Store) Tasks(ctx context.Context, allocation string, after int64) ([]model.TaskState, int64, error) {
+	latest := after
+	tasks, err := query(ctx, s, func(rows *sql.Rows, task *model.TaskState) error {
+		var record sql.RawBytes
+		if err := rows.Scan(&latest, &record); err != nil {
+			return err
+		}
+		return json.Unmarshal(record, task)
+	}, `SELECT revision, record FROM tasks WHERE allocation = $1 AND revision > $2 ORDER BY revision`, model.SortKey(allocation), after)
+	return tasks, latest, err
+}
+
+// Events returns a job's history, oldest first.
+func (s *Store) Events(ctx context.Context, subject string) ([]model.Event, error) {
+	return query(ctx, s, func(rows *sql.Rows, event *model.Event) error {
+		var at int64
+		err := rows.Scan(&at, &event.Message)
+		event.Subject, event.At = subject, time.Unix(0, at)
+		return err
+	}, `SELECT at, message FROM events WHERE subject = $1 ORDER BY revision, position`, model.SortKey(subject))
+}
+
+func records[T any](ctx context.Context, s *Store, statement string, args ...any) ([]T, error) {
+	return query(ctx, s, func(rows *sql.Rows, into *T) error {
+		var record sql.RawBytes
+		if err := rows.Scan(&record); err != nil {
+			return err
+		}
+		return json.Unmarshal(record, into)
+	}, statement, args...)
+}
+
+func query[T any](ctx context.Context, s *Store, scan func(*sql.Rows, *T) error, statement string, args ...any) ([]T, error) {
+	// These reads are short, and an interrupted one would cost its connection.
+	rows, err := s.reader.QueryContext(context.WithoutCancel(ctx), statement, args...)
+	if err != nil {
+		return nil, fmt.Errorf("read the store: %w", err)
+	}
+	defer rows.Close()
+	var all []T
+	for err == nil && rows.Next() {
+		var row T
+		err = scan(rows, &row)
+		all = append(all, row)
+	}
+	if err := errors.Join(err, rows.Err()); err != nil {
+		return nil, fmt.Errorf("read the store: %w", err)
+	}
+	return all, nil
+}
+
+func only[T any](all []T, err error) (T, error) {
+	var none T
+	if err != nil {
+		return none, err
+	}
+	if len(all) == 0 {
+		return none, model.ErrNotFound
+	}
+	return all[0], nil
+}
