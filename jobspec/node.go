@@ -82,10 +82,10 @@ func (n *node) path() string {
 	case n.parent.kind == kindList:
 		return fmt.Sprintf("%s[%d]", above, n.index)
 	case !isName(n.key) || strings.Contains(n.key, ".") || len(n.key) > maxQuoted:
-		// What follows "=" is likely the value of a variable, written in its key.
-		name, _, found := strings.Cut(n.key, "=")
-		if found {
-			name += "=…"
+		// What follows "=" or ":" is likely a value that slipped into its key.
+		name := n.key
+		if i := strings.IndexAny(name, "=:"); i >= 0 {
+			name = name[:i+1] + "…"
 		}
 		return above + "[" + quote(name) + "]"
 	case above == "":

@@ -1,0 +1,179 @@
+package flow
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/jobspec"
+)
+
+// Compiled is a plan with the settings of the job that runs it.
+type Compiled struct {
+	Plan    model.Plan
+	Retries int
+	// Pool is empty if none was asked for.
+	Pool     string
+	Warnings []string
+}
+
+// Compile turns a definition from [jobspec.Parse] into a plan. Its error lists,
+// one on each line, every field that Berth cannot honour or that cannot work.
+// The plan may share memory with def.
+func Compile(def *jobspec.Definition, o Overrides) (Compiled, error) {
+	c := &compiler{}
+	out := c.settings(def.Meta.Berth, o)
+	c.document(def)
+
+	plan := &out.Plan
+	plan.Variables = merged(def.Global.Variables, o.Variables)
+	plan.Defaults.Entrypoint = entrypoint(def.Global.Entrypoint)
+	plan.Defaults.WorkDir = def.Global.WorkDir
+	plan.Defaults.Env = def.Global.Env
+	plan.Tasks = graphTasks(def.Ops)
+	for i := range def.Ops {
+		op, task := &def.Ops[i], &plan.Tasks[i]
+		c.op(op, task, fmt.Sprintf("ops[%d].", i), plan.Network)
+		if op.Type != jobspec.OpVolume {
+			applyLimits(task, o, def.Meta.Berth.Ops[op.ID], def.Meta.Berth.Defaults)
+		}
+	}
+	return c.finish(out)
+}
+
+// A Command is one container, described by flags in place of a file.
+type Command struct {
+	Image            string
+	Entrypoint, Args []string
+	WorkDir          string
+}
+
+// CompileCommand returns a plan of one task, named "main". The command's text is
+// taken as it is: it holds no literals or markers.
+func CompileCommand(command Command, o Overrides) (Compiled, error) {
+	c := &compiler{}
+	out := c.settings(jobspec.Settings{}, o)
+	args := converter{refusals: &c.refusals}
+	task := model.Task{Name: "main", Group: "main"}
+	task.Action.Container = args.container(&jobspec.ContainerArgs{
+		Image:      command.Image,
+		Entrypoint: append([]string(nil), command.Entrypoint...),
+		Cmd:        slices.Clone(command.Args),
+		WorkDir:    command.WorkDir,
+	})
+	applyLimits(&task, o, jobspec.OpSettings{}, jobspec.OpSettings{})
+	out.Plan.Tasks = []model.Task{task}
+	return c.finish(out)
+}
+
+type compiler struct {
+	refusals
+	warnings []string
+}
+
+func (c *compiler) warn(path, message string) {
+	if len(c.warnings) < maxListed {
+		c.warnings = append(c.warnings, path+": "+message)
+	}
+}
+
+func (c *compiler) finish(out Compiled) (Compiled, error) {
+	if err := c.err(); err != nil {
+		return Compiled{}, err
+	}
+	out.Warnings = c.warnings
+	return out, nil
+}
+
+// document checks all that is outside the ops.
+func (c *compiler) document(def *jobspec.Definition) {
+	if def.DeploymentID != "" {
+		c.warn("deployment_id", "dropped, as a job cannot make itself part of a deployment")
+	}
+	if def.Logistics.Send != nil || def.Logistics.Receive != nil {
+		c.unsupported("logistics", "send definitions or results elsewhere")
+	}
+	for _, need := range def.Meta.Hardware {
+		c.unsupported(need.Path, noGPU)
+	}
+	if def.Global.GPU {
+		c.unsupported("global.gpu", noGPU)
+	}
+	global := converter{refusals: &c.refusals, prefix: "global."}
+	global.text("entrypoint", def.Global.Entrypoint...)
+	global.workDir(def.Global.WorkDir)
+	global.env("env", def.Global.Env)
+}
+
+func (c *compiler) op(op *jobspec.Op, task *model.Task, prefix string, network model.NetworkMode) {
+	if op.ID == "" || strings.ContainsFunc(op.ID, unicode.IsControl) {
+		c.refuse(prefix+"id", "must not be empty or hold control characters")
+	}
+	task.Results = c.resultRules(op.Results, prefix+"results")
+	if op.VM != nil {
+		c.refuse(prefix+"type", "Berth cannot run virtual machines ("+string(op.Type)+") yet; use container/run")
+		return
+	}
+
+	args := converter{refusals: &c.refusals, prefix: prefix + "args.", network: network}
+	if !mayExpand(op.Args) {
+		task.Action = args.action(op)
+		return
+	}
+	template := &model.Template{Type: string(op.Type), Args: op.Args}
+	if args.checkLiterals(op.Args) {
+		// What does not hang on a literal is refused now, not when the op starts.
+		args.deferred = true
+		args.action(op)
+		task.Template = template
+		return
+	}
+	task.Action = args.instantiate(template, nil)
+}
+
+// maxResultRules bounds the patterns that each line of a log is tried against.
+const maxResultRules = 1000
+
+func (c *compiler) resultRules(results []jobspec.Result, path string) []model.ResultRule {
+	if len(results) > maxResultRules {
+		c.refuse(path, fmt.Sprintf("an op can have at most %d results", maxResultRules))
+		return nil
+	}
+	var rules []model.ResultRule
+	for _, r := range results {
+		rule := model.ResultRule{Name: r.Name, Pattern: r.Regex}
+		for _, name := range r.LogTypes {
+			rule.Streams = append(rule.Streams, model.Stream(slices.Index(streamNames[:], name)))
+		}
+		if _, err := translate(r.Regex); err != nil {
+			c.warn(path+member(r.Name), "the result will be this error: "+err.Error())
+		}
+		rules = append(rules, rule)
+	}
+	return rules
+}
+
+// applyLimits takes each setting from the flags, else the op, else the default.
+func applyLimits(task *model.Task, o Overrides, own, def jobspec.OpSettings) {
+	task.Limits.MilliCPU = cmp.Or(o.Limits.MilliCPU, own.MilliCPU, def.MilliCPU)
+	task.Limits.Memory = cmp.Or(o.Limits.Memory, own.Memory, def.Memory)
+	task.Limits.PIDs = cmp.Or(o.Limits.PIDs, own.PIDs, def.PIDs)
+	wantsInit := cmp.Or(own.Init, def.Init)
+	task.NoInit = o.NoInit || wantsInit != nil && !*wantsInit
+}
+
+// merged returns a new map in which later layers win, or nil if all are empty.
+func merged(layers ...map[string]string) map[string]string {
+	all := map[string]string{}
+	for _, layer := range layers {
+		maps.Copy(all, layer)
+	}
+	if len(all) == 0 {
+		return nil
+	}
+	return all
+}

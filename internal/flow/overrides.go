@@ -1,0 +1,75 @@
+package flow
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/jobspec"
+)
+
+// NetworkPrivate in [Overrides] asks for the private network even if the file
+// says "none". The model's own constant is the zero value, and so means not set.
+const NetworkPrivate model.NetworkMode = "private"
+
+// Overrides are a run's flags. Each that is set wins over the file.
+type Overrides struct {
+	// Variables serve literals, and Env goes to every container.
+	Variables, Env map[string]string
+	// Limits apply to each op.
+	Limits           model.Limits
+	Timeout          time.Duration
+	Retries          *int
+	FailFast, NoInit bool
+	Network          model.NetworkMode
+	Pool             string
+	// Credentials serve the ops that bring none of their own.
+	Credentials []model.Credential
+}
+
+// settings returns what holds for the job as a whole.
+func (c *compiler) settings(file jobspec.Settings, o Overrides) Compiled {
+	c.checkOverrides(o)
+	out := Compiled{
+		Retries: *cmp.Or(o.Retries, &file.Retries),
+		Pool:    cmp.Or(o.Pool, file.Pool),
+		Plan: model.Plan{
+			Defaults:    model.Defaults{ForcedEnv: merged(o.Env)},
+			Timeout:     cmp.Or(o.Timeout, file.Timeout),
+			FailFast:    o.FailFast || file.FailFast,
+			Credentials: o.Credentials,
+		},
+	}
+	if cmp.Or(o.Network, model.NetworkMode(file.Network)) == model.NetworkNone {
+		out.Plan.Network = model.NetworkNone
+	}
+	return out
+}
+
+// checkOverrides holds the flags to the bounds of meta.berth.
+func (c *compiler) checkOverrides(o Overrides) {
+	outside := func(n, low, high int64) bool { return n != 0 && (n < low || n > high) }
+	if outside(o.Limits.MilliCPU, jobspec.MinMilliCPU, jobspec.MaxMilliCPU) {
+		c.refuse("--cpu", fmt.Sprintf("must be from %s to %s cores, not %s",
+			model.FormatCPU(jobspec.MinMilliCPU), model.FormatCPU(jobspec.MaxMilliCPU), model.FormatCPU(o.Limits.MilliCPU)))
+	}
+	if outside(o.Limits.Memory, jobspec.MinMemory, jobspec.MaxMemory) {
+		c.refuse("--memory", fmt.Sprintf("must be from %s to %s, not %s; give a unit, as in 512M",
+			model.FormatBytes(jobspec.MinMemory), model.FormatBytes(jobspec.MaxMemory), model.FormatBytes(o.Limits.Memory)))
+	}
+	if outside(o.Limits.PIDs, 1, jobspec.MaxPIDs) {
+		c.refuse("--pids", fmt.Sprintf("must be from 1 to %d, not %d", jobspec.MaxPIDs, o.Limits.PIDs))
+	}
+	if o.Retries != nil && outside(int64(*o.Retries), 0, jobspec.MaxRetries) {
+		c.refuse("--retries", fmt.Sprintf("must be from 0 to %d, not %d", jobspec.MaxRetries, *o.Retries))
+	}
+	if o.Timeout < 0 {
+		c.refuse("--timeout", "must be above zero, as in 10m, not "+o.Timeout.String())
+	}
+	if o.Network != "" && o.Network != NetworkPrivate && o.Network != model.NetworkNone {
+		c.refuse("--network", "must be private or none, not "+quote(string(o.Network)))
+	}
+	flags := converter{refusals: &c.refusals}
+	flags.env("--env", o.Env)
+}
