@@ -1,0 +1,174 @@
+package network
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// taskLink is the name of a task's interface, as the task sees it.
+const taskLink = "eth0"
+
+// Attachment is a task's place in a network.
+type Attachment struct {
+	// Namespace is the task's network namespace, which ends with its last
+	// descriptor or process. The caller closes it.
+	Namespace *os.File
+	Address   netip.Addr
+	// ResolvConf is the content for the task's /etc/resolv.conf.
+	ResolvConf []byte
+}
+
+// Attach makes a namespace for a task and joins it to a network, whose tasks
+// can then find it under names. The first name is the one that its address
+// resolves to. Repeating Attach cuts off the earlier namespace and gives its
+// address to the new one.
+func (m *Manager) Attach(network string, task int, names []string) (Attachment, error) {
+	a, err := m.attach(network, task, names)
+	if err != nil {
+		return Attachment{}, fmt.Errorf("attach task %d to network %s: %w", task, network, err)
+	}
+	return a, nil
+}
+
+func (m *Manager) attach(network string, task int, names []string) (Attachment, error) {
+	names, err := canonicalNames(names)
+	if err != nil {
+		return Attachment{}, err
+	}
+	done, err := m.turns.forTask(network, task)
+	if err != nil {
+		return Attachment{}, err
+	}
+	defer done()
+
+	if earlier, ok := m.registry.withdraw(network, task); ok {
+		if err := m.hub.unplug(earlier.Slot); err != nil {
+			return Attachment{}, err
+		}
+	}
+	member, err := m.registry.reserve(network, task, names)
+	if err != nil {
+		return Attachment{}, err
+	}
+	var namespace *os.File
+	if err = m.records.save(member, m.registry.position()); err == nil {
+		namespace, err = newNamespace(m.pingGroups, func(inside *netlink.Handle, namespace *os.File) error {
+			return m.wire(member, inside, namespace)
+		})
+	}
+	if err != nil {
+		return Attachment{}, errors.Join(err, m.discard(member))
+	}
+	m.registry.publish(network, task)
+	return Attachment{
+		Namespace:  namespace,
+		Address:    m.hub.subnet.address(member.Slot),
+		ResolvConf: readResolvConf().forTask(m.hub.subnet.gateway()),
+	}, nil
+}
+
+// wire joins a new namespace to the hub. Both ends get a permanent neighbour
+// entry, since learnt ones count against a limit for the whole machine that is
+// 1,024 by default.
+func (m *Manager) wire(member member, inside *netlink.Handle, namespace *os.File) error {
+	address, gateway := m.hub.subnet.address(member.Slot), m.hub.subnet.gateway()
+	pair := newPair(member.Slot.linkName(), taskLink, namespace)
+	pair.Index = member.Slot.linkIndex()
+	pair.Group = uint32(member.Group)
+	pair.HardwareAddr, pair.PeerHardwareAddr = hardwareAddress(gateway), hardwareAddress(address)
+	if err := m.hub.netlink.LinkAdd(pair); err != nil {
+		return fmt.Errorf("add veth pair: %w", err)
+	}
+	link, err := raise(inside, taskLink, netip.PrefixFrom(address, 32))
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(inside.NeighSet(permanentNeighbour(link, gateway)), m.hub.netlink.NeighSet(permanentNeighbour(pair.Index, address))); err != nil {
+		return fmt.Errorf("add neighbours: %w", err)
+	}
+	out := &netlink.Route{LinkIndex: link, Gw: gateway.AsSlice(), Flags: unix.RTNH_F_ONLINK}
+	in := &netlink.Route{LinkIndex: pair.Index, Dst: ipNet(netip.PrefixFrom(address, 32)), Scope: netlink.SCOPE_LINK}
+	if err := errors.Join(inside.RouteAdd(out), m.hub.netlink.RouteAdd(in)); err != nil {
+		return fmt.Errorf("add routes: %w", err)
+	}
+	return nil
+}
+
+func permanentNeighbour(link int, address netip.Addr) *netlink.Neigh {
+	return &netlink.Neigh{LinkIndex: link, State: netlink.NUD_PERMANENT, IP: address.AsSlice(), HardwareAddr: hardwareAddress(address)}
+}
+
+// Detach takes a task out of its network. Its names stop resolving at once, and
+// its interface is gone on return. It may be repeated.
+func (m *Manager) Detach(network string, task int) error {
+	done, err := m.turns.forTask(network, task)
+	if err != nil {
+		return err
+	}
+	defer done()
+	if member, ok := m.registry.withdraw(network, task); ok {
+		if err := m.discard(member); err != nil {
+			return fmt.Errorf("detach task %d from network %s: %w", task, network, err)
+		}
+	}
+	return nil
+}
+
+// Remove detaches every task of a network, in one step of the kernel's. It may
+// be repeated.
+func (m *Manager) Remove(network string) error {
+	done, err := m.turns.forNetwork(network)
+	if err != nil {
+		return err
+	}
+	defer done()
+	members := m.registry.withdrawAll(network)
+	if len(members) == 0 {
+		return nil
+	}
+	if err := deleteGroup(m.hub.namespace, members[0].Group); err != nil {
+		return fmt.Errorf("remove network %s: %w", network, err)
+	}
+	for _, member := range members {
+		err = errors.Join(err, m.forget(member))
+	}
+	return err
+}
+
+func (m *Manager) discard(member member) error {
+	if err := m.hub.unplug(member.Slot); err != nil {
+		return err
+	}
+	return m.forget(member)
+}
+
+// forget frees a member's address and, with the last one, its network's group.
+// No link may be using them any more.
+func (m *Manager) forget(member member) error {
+	if err := m.records.remove(member.Slot); err != nil {
+		return err
+	}
+	m.registry.release(member.Network, member.Task)
+	return nil
+}
+
+// Dial opens a TCP connection to a task, which sees it come from its gateway.
+func (m *Manager) Dial(ctx context.Context, network string, task int, port uint16) (conn net.Conn, err error) {
+	s, ok := m.registry.slotOf(network, task)
+	if !ok {
+		return nil, fmt.Errorf("task %d is not attached to network %s", task, network)
+	}
+	// Given a single address, a Dialer makes its socket on the calling goroutine.
+	err = within(m.hub.namespace, func() (err error) {
+		conn, err = new(net.Dialer).DialContext(ctx, "tcp4", netip.AddrPortFrom(m.hub.subnet.address(s), port).String())
+		return err
+	})
+	return conn, err
+}

@@ -1,0 +1,107 @@
+package network
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/internal/model"
+)
+
+const (
+	relayRemedy  = "sudo apt-get install passt slirp4netns"
+	tunRemedy    = "sudo modprobe tun && sudo chmod 0666 /dev/net/tun"
+	kernelRemedy = "sudo modprobe -a veth nf_tables nft_ct nft_chain_nat nft_masq nft_reject_inet  # after a kernel upgrade, reboot first"
+)
+
+// Check reports what this machine lacks for task networks. It changes nothing
+// on the host, and needs no holder.
+func Check() []model.Finding {
+	findings := []model.Finding{checkKernel()}
+	if !ownsHostNetwork() {
+		findings = append(findings, checkRelays(),
+			judge("tun", checkTun(), model.FindingWarning, "/dev/net/tun can be opened", tunRemedy))
+	}
+	var noServer error
+	if len(readResolvConf().servers) == 0 {
+		noServer = errors.New("/etc/resolv.conf names no server, so tasks can resolve only their job's names")
+	}
+	return append(findings, judge("DNS", noServer, model.FindingWarning,
+		"/etc/resolv.conf names a server", "add a line `nameserver ADDRESS` to /etc/resolv.conf"))
+}
+
+func judge(subject string, err error, level model.FindingLevel, sound, remedy string) model.Finding {
+	if err != nil {
+		return model.Finding{Subject: subject, Level: level, Detail: err.Error(), Remedy: remedy}
+	}
+	return model.Finding{Subject: subject, Level: model.FindingOK, Detail: sound}
+}
+
+// checkKernel tries a link and the hub's rules in a scratch namespace. An
+// ordinary user cannot make one from here, and looks for the modules instead.
+func checkKernel() model.Finding {
+	const subject = "veth and nftables"
+	if os.Geteuid() != 0 {
+		return judge(subject, checkModules(), model.FindingProblem, "no kernel module is known to be missing", kernelRemedy)
+	}
+	scratch, err := newNamespace(pingGroups(), func(inside *netlink.Handle, namespace *os.File) error {
+		if err := inside.LinkAdd(newPair(uplinkName, taskLink, namespace)); err != nil {
+			return fmt.Errorf("cannot add a veth pair: %w", err)
+		}
+		if err := installHubRules(subnet{netip.MustParsePrefix("10.112.0.0/16")}, nil); err != nil {
+			return fmt.Errorf("cannot install nftables rules: %w", err)
+		}
+		return nil
+	})
+	if err == nil {
+		_ = scratch.Close()
+	}
+	return judge(subject, err, model.FindingProblem, "links, filtering and NAT work", kernelRemedy)
+}
+
+func checkModules() error {
+	release, _ := os.ReadFile("/proc/sys/kernel/osrelease")
+	dir := filepath.Join("/lib/modules", strings.TrimSpace(string(release)))
+	loadable, errLoadable := os.ReadFile(filepath.Join(dir, "modules.dep"))
+	builtIn, errBuiltIn := os.ReadFile(filepath.Join(dir, "modules.builtin"))
+	if errLoadable != nil || errBuiltIn != nil {
+		return nil // nothing to go by
+	}
+	missing := slices.DeleteFunc([]string{"veth", "nf_tables", "nft_ct", "nft_masq", "nft_reject_inet"}, func(name string) bool {
+		file := []byte("/" + name + ".ko")
+		return bytes.Contains(loadable, file) || bytes.Contains(builtIn, file)
+	})
+	if len(missing) > 0 {
+		return fmt.Errorf("the kernel lacks %s", strings.Join(missing, ", "))
+	}
+	return nil
+}
+
+func checkRelays() model.Finding {
+	found := slices.DeleteFunc([]string{"pasta", "slirp4netns"}, func(name string) bool {
+		_, err := exec.LookPath(name)
+		return err != nil
+	})
+	var err error
+	if len(found) == 0 {
+		err = errors.New("neither pasta nor slirp4netns is installed, so tasks cannot reach the outside")
+	}
+	return judge("uplink", err, model.FindingWarning, "found "+strings.Join(found, " and "), relayRemedy)
+}
+
+func checkTun() error {
+	fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("cannot open /dev/net/tun, which outbound access needs: %w", err)
+	}
+	return unix.Close(fd)
+}

@@ -1,0 +1,177 @@
+package network
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/miekg/dns"
+	"golang.org/x/net/netutil"
+)
+
+const (
+	dnsPort = 53
+	// nameTTL, in seconds, is far shorter than a freed address rests.
+	nameTTL = 1
+	// datagramSize is the largest UDP message that we take or send.
+	datagramSize  = 1232
+	maxDNSStreams = 512
+)
+
+// dnsServer answers tasks from sockets in the hub. The hub lets no task forge
+// its source address, so that address tells whose names it may see.
+type dnsServer struct {
+	subnet    subnet
+	registry  *registry
+	forwarder *forwarder
+	servers   []*dns.Server
+	cancel    context.CancelFunc
+}
+
+// canonicalNames returns names in the form that queries are compared in.
+func canonicalNames(names []string) (canonical []string, err error) {
+	for _, name := range names {
+		// Packing and unpacking escapes odd characters as a query's will be.
+		var wire [256]byte
+		_, err := dns.PackDomainName(dns.Fqdn(name), wire[:], 0, nil, false)
+		unpacked := ""
+		if err == nil {
+			unpacked, _, err = dns.UnpackDomainName(wire[:], 0)
+		}
+		if err != nil || unpacked == "." {
+			return nil, fmt.Errorf("%q cannot be a host name: it needs 1 to 63 characters between dots, and at most 253 in all", name)
+		}
+		if unpacked = strings.ToLower(unpacked); !slices.Contains(canonical, unpacked) {
+			canonical = append(canonical, unpacked)
+		}
+	}
+	return canonical, nil
+}
+
+func serveDNS(h *hub, r *registry) (*dnsServer, error) {
+	address := netip.AddrPortFrom(h.subnet.gateway(), dnsPort).String()
+	var packets net.PacketConn
+	var streams net.Listener
+	err := within(h.namespace, func() (err error) {
+		if packets, err = net.ListenPacket("udp4", address); err != nil {
+			return err
+		}
+		if streams, err = net.Listen("tcp4", address); err != nil {
+			_ = packets.Close()
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	s := &dnsServer{subnet: h.subnet, registry: r, forwarder: newForwarder(), cancel: cancel}
+	for _, server := range []*dns.Server{{PacketConn: packets, UDPSize: datagramSize}, {Listener: netutil.LimitListener(streams, maxDNSStreams)}} {
+		started := make(chan error, 2)
+		server.Handler = dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) { s.serve(ctx, w, query) })
+		server.NotifyStartedFunc = func() { started <- nil }
+		go func() { started <- server.ActivateAndServe() }() // Shutdown waits for it
+		if err := <-started; err != nil {
+			return nil, errors.Join(err, s.close(), streams.Close())
+		}
+		s.servers = append(s.servers, server)
+	}
+	return s, nil
+}
+
+func (s *dnsServer) close() (err error) {
+	s.cancel()
+	for _, server := range s.servers {
+		err = errors.Join(err, server.Shutdown())
+	}
+	return err
+}
+
+func (s *dnsServer) serve(ctx context.Context, w dns.ResponseWriter, query *dns.Msg) {
+	source, _ := netip.ParseAddrPort(w.RemoteAddr().String())
+	transport := w.RemoteAddr().Network()
+	reply := s.answer(ctx, source.Addr(), transport, query)
+	if ctx.Err() != nil {
+		return // the task asks again, and the next server answers
+	}
+	size, edns := dns.MinMsgSize, query.IsEdns0()
+	if edns != nil {
+		size = min(int(edns.UDPSize()), datagramSize)
+		if reply.IsEdns0() == nil {
+			reply.SetEdns0(datagramSize, false)
+		}
+	}
+	if transport == "tcp" {
+		size = dns.MaxMsgSize
+	}
+	reply.Truncate(size)
+	reply.Compress = true
+	_ = w.WriteMsg(reply)
+}
+
+func (s *dnsServer) answer(ctx context.Context, source netip.Addr, transport string, query *dns.Msg) *dns.Msg {
+	reply := new(dns.Msg).SetReply(query)
+	reply.RecursionAvailable = true
+	asker, ok := s.memberAt(source)
+	if !ok || query.Opcode != dns.OpcodeQuery || len(query.Question) != 1 {
+		reply.Rcode = dns.RcodeRefused
+		return reply
+	}
+	q := query.Question[0]
+	name := strings.ToLower(q.Name)
+	header := dns.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: dns.ClassINET, Ttl: nameTTL}
+
+	if slots := s.registry.resolve(asker.Network, name); len(slots) > 0 {
+		reply.Authoritative = true
+		if q.Qtype == dns.TypeA { // for any other type the name exists, with no records
+			rand.Shuffle(len(slots), func(i, j int) { slots[i], slots[j] = slots[j], slots[i] })
+			for _, slot := range slots {
+				reply.Answer = append(reply.Answer, &dns.A{Hdr: header, A: s.subnet.address(slot).AsSlice()})
+			}
+		}
+		return reply
+	}
+	if address := reversedAddress(name); s.subnet.Contains(address) {
+		reply.Authoritative = true
+		if m, ok := s.memberAt(address); !ok || m.Network != asker.Network || len(m.Names) == 0 {
+			reply.Rcode = dns.RcodeNameError
+		} else if q.Qtype == dns.TypePTR {
+			reply.Answer = []dns.RR{&dns.PTR{Hdr: header, Ptr: m.Names[0]}}
+		}
+		return reply
+	}
+	// The host's servers may trust the host with their whole zone.
+	if q.Qtype == dns.TypeAXFR || q.Qtype == dns.TypeIXFR {
+		reply.Rcode = dns.RcodeRefused
+		return reply
+	}
+	if upstream := s.forwarder.exchange(ctx, asker.Slot, transport, query); upstream != nil {
+		return upstream
+	}
+	reply.Rcode = dns.RcodeServerFailure
+	return reply
+}
+
+func (s *dnsServer) memberAt(a netip.Addr) (member, bool) {
+	if slot, ok := s.subnet.slot(a); ok {
+		return s.registry.at(slot)
+	}
+	return member{}, false
+}
+
+// reversedAddress returns the address that a name under in-addr.arpa stands
+// for, or the zero address.
+func reversedAddress(name string) netip.Addr {
+	digits, ok := strings.CutSuffix(name, ".in-addr.arpa.")
+	a, err := netip.ParseAddr(digits)
+	if !ok || err != nil || !a.Is4() {
+		return netip.Addr{}
+	}
+	b := a.As4()
+	return netip.AddrFrom4([4]byte{b[3], b[2], b[1], b[0]})
+}
