@@ -137,12 +137,9 @@ func (h *Holder) Enter() error {
 // PID returns the holder's process id.
 func (h *Holder) PID() int { return h.process.PID() }
 
-// HubPath returns a path by which other programs can open the hub.
-func (h *Holder) HubPath() string { return namespacePath(h.PID(), "net") }
-
 // Hub opens the hub network namespace. The caller closes it.
 func (h *Holder) Hub() (*os.File, error) {
-	f, err := os.Open(h.HubPath())
+	f, err := os.Open(namespacePath(h.PID(), "net"))
 	if !h.process.Alive() { // asked after opening, in case the pid changed hands
 		if err == nil {
 			_ = f.Close()

@@ -94,7 +94,7 @@ func (m *Manager) open(ctx context.Context, c Config) (err error) {
 		m.uplink = &vethUplink{hub: m.hub, instance: c.Instance, log: m.log}
 		defer lockSubnets()() // until the uplink's route shows which one is ours
 	} else {
-		m.uplink = &userUplink{hub: m.hub, holder: c.Holder, dir: c.Dir, supervise: m.supervise}
+		m.uplink = &userUplink{hub: m.hub, dir: c.Dir, supervise: m.supervise}
 	}
 	slots, err := m.hub.settle(c.Instance)
 	if err != nil {

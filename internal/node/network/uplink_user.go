@@ -14,7 +14,6 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/berth/berth/internal/node/holder"
 	"github.com/berth/berth/internal/node/holder/detached"
 )
 
@@ -24,9 +23,8 @@ const relayPatience = 10 * time.Second
 // userUplink is an ordinary user's uplink: a tap device in the hub, behind
 // which a detached relay turns packets into the host's sockets.
 type userUplink struct {
-	hub    *hub
-	holder *holder.Holder
-	dir    string
+	hub *hub
+	dir string
 	// supervise is told once of each relay that works.
 	supervise func(context.Context, *detached.Process)
 	relay     *detached.Process
@@ -37,7 +35,10 @@ func (u *userUplink) logPath() string    { return filepath.Join(u.dir, "relay.lo
 
 // relayCommands returns the relays in order of preference. Neither is asked to
 // configure its device, because versions differ in what they copy from the host.
-func relayCommands(hubPath string, own subnet) [][]string {
+func relayCommands(own subnet) [][]string {
+	// The hub comes as stdin. pasta gives up the capabilities that it would need
+	// to look into the holder's /proc entry, and closes higher descriptors.
+	const hubPath = "/proc/self/fd/0"
 	return [][]string{
 		{
 			"pasta", "--foreground", "--quiet", "--runas", "0", "--ipv4-only", "--no-dhcp",
@@ -78,7 +79,7 @@ func (u *userUplink) startAny(ctx context.Context) (*detached.Process, error) {
 		return nil, fmt.Errorf("%w; to mend it: %s", err, tunRemedy)
 	}
 	var failures []string
-	for _, command := range relayCommands(u.holder.HubPath(), u.hub.subnet) {
+	for _, command := range relayCommands(u.hub.subnet) {
 		relay, err := u.start(ctx, command)
 		if err == nil {
 			return relay, nil
@@ -97,7 +98,7 @@ func (u *userUplink) start(ctx context.Context, command []string) (*detached.Pro
 		return nil, err
 	}
 	defer log.Close()
-	relay, err := detached.Start(detached.Spec{Record: u.recordPath(), Command: command, Output: log})
+	relay, err := detached.Start(detached.Spec{Record: u.recordPath(), Command: command, Input: u.hub.namespace, Output: log})
 	if err != nil {
 		return nil, err
 	}

@@ -32,6 +32,7 @@ type Spec struct {
 	Record     string // path of the record
 	Command    []string
 	Cloneflags uintptr
+	Input      *os.File // becomes stdin; nil gives /dev/null
 	Output     *os.File // takes stdout and stderr; nil discards them
 	// Prepare, if set, runs when the process exists but Command has not begun.
 	Prepare func(pid int) error
@@ -71,16 +72,18 @@ func Start(s Spec) (*Process, error) {
 
 	// The shell waits for a line, which is sent once the record is written. If
 	// we die before that, it reads the end of the pipe and leaves.
-	script := []string{"-c", `read -r line && exec "$@" </dev/null`, "sh", program}
+	script := []string{"-c", `read -r line <&3 && exec "$@" 3<&-`, "sh", program}
 	cmd := exec.Command("/bin/sh", append(script, s.Command[1:]...)...)
 	cmd.Dir = "/"
-	cmd.Stdin = gate
+	if s.Input != nil {
+		cmd.Stdin = s.Input
+	}
 	if s.Output != nil {
 		cmd.Stdout, cmd.Stderr = s.Output, s.Output
 	}
 	// A nil entry closes that descriptor in the child, which must not keep
 	// alive a lock or a pipe that we inherited.
-	cmd.ExtraFiles = make([]*os.File, highestInheritable()-2)
+	cmd.ExtraFiles = append([]*os.File{gate}, make([]*os.File, highestInheritable()-3)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Cloneflags: s.Cloneflags}
 	if err := cmd.Start(); err != nil {
 		return nil, err
@@ -115,9 +118,10 @@ func admit(s Spec, pid int) (*Process, error) {
 	return &Process{record: s.Record, id: id}, os.WriteFile(s.Record, data, 0o600)
 }
 
-// highestInheritable returns the highest descriptor that an exec would keep.
+// highestInheritable returns the highest descriptor that an exec would keep,
+// and at least the gate's.
 func highestInheritable() int {
-	highest := 2
+	highest := 3
 	entries, _ := os.ReadDir("/proc/self/fd")
 	for _, e := range entries {
 		fd, _ := strconv.Atoi(e.Name())
