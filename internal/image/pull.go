@@ -65,6 +65,9 @@ func (s *Store) acquireRemote(ctx context.Context, c *claim, ref oci.Reference, 
 
 // pull fetches what the store lacks of an image that the caller may read.
 func (s *Store) pull(ctx context.Context, c *claim, repo *registry.Repository, ref oci.Reference, digest v1.Hash, report func(model.Progress)) (*record, error) {
+	if rec := s.lookup(c, ref); rec != nil && rec.Digest == digest && !rec.imported() && s.intact(rec.Layers...) {
+		return rec, nil // pulled while this call resolved the tag
+	}
 	key := ref.Registry + "/" + ref.Repository + "@" + digest.String()
 	f, started := s.descriptions.join(key, func(ctx context.Context, _ *atomic.Int64) (*oci.Image, error) {
 		return oci.Describe(ctx, repo, digest)

@@ -11,7 +11,7 @@ import (
 
 // A claim is the data that one call keeps from being deleted while it runs.
 type claim struct {
-	paths []string // guarded by Store.mu
+	paths []string // each counted once in Store.refs
 	// keep leaves what nothing else needs for a later call, rather than deleting it.
 	keep bool
 }

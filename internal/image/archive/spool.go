@@ -52,6 +52,7 @@ type counter struct {
 	ctx context.Context
 	r   io.Reader
 	n   int64
+	eof bool // r came to a proper end
 }
 
 func (c *counter) Read(p []byte) (int, error) {
@@ -60,6 +61,7 @@ func (c *counter) Read(p []byte) (int, error) {
 	}
 	n, err := c.r.Read(p)
 	c.n += int64(n)
+	c.eof = err == io.EOF
 	return n, err
 }
 
@@ -109,7 +111,7 @@ func (t *tarFile) index(in *counter) error {
 			return errTruncated // between two members: the closing zeros are missing
 		case err == io.EOF:
 			return nil
-		case before == 0 && (errors.Is(err, tar.ErrHeader) || errors.Is(err, io.ErrUnexpectedEOF) && 0 < in.n && in.n < blockSize):
+		case before == 0 && (errors.Is(err, tar.ErrHeader) || in.eof && in.n < blockSize):
 			return errNotTar
 		case err != nil && !errors.Is(err, tar.ErrInsecurePath):
 			return err

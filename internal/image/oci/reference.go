@@ -54,7 +54,7 @@ func ParseReference(s string) (Reference, error) {
 func (r *Reference) parseName(name string) error {
 	r.Registry, r.Tag = DockerHub, "latest"
 	if host, rest, ok := strings.Cut(name, "/"); ok && isHost(host) {
-		if u, err := url.Parse("//" + host); err != nil || u.Host != host || u.Hostname() == "" ||
+		if u, err := url.Parse("//" + host); err != nil || u.Host != host || strings.Trim(u.Hostname(), ".") == "" ||
 			strings.HasSuffix(host, ":") || !only(host, tagChars+":[]") {
 			return fmt.Errorf("%q is not a host with an optional port", host)
 		}

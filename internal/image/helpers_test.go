@@ -1,0 +1,135 @@
+package image
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	it "github.com/berth/berth/internal/image/imagetest"
+	"github.com/berth/berth/internal/model"
+)
+
+const user, password = "miller", "marker-hunter2"
+
+func TestMain(m *testing.M) {
+	it.Isolate()
+	m.Run()
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantError(t testing.TB, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Fatalf("error = %v, want one with %q", err, text)
+	}
+}
+
+// A testDisk flushes nothing, since that would wait for every other writer on
+// the machine. It reports each step, and the step fails if watch does.
+type testDisk struct{ watch func(step, path string) error }
+
+func (d testDisk) step(step, path string) error {
+	if d.watch == nil {
+		return nil
+	}
+	return d.watch(step, path)
+}
+
+func (d testDisk) SyncAll(dir string) error { return d.step("syncfs", dir) }
+func (d testDisk) Sync(path string) error   { return d.step("sync", path) }
+func (d testDisk) Rename(from, to string) error {
+	if err := d.step("rename", to); err != nil {
+		return err
+	}
+	return os.Rename(from, to)
+}
+
+func open(t testing.TB, dir string) *Store {
+	t.Helper()
+	s, err := Open(dir, Options{UserNamespace: it.InUserNamespace()})
+	must(t, err)
+	s.disk = testDisk{}
+	t.Cleanup(func() { must(t, s.Close()) })
+	return s
+}
+
+func reopen(t testing.TB, s *Store) *Store {
+	t.Helper()
+	must(t, s.Close())
+	return open(t, s.dir)
+}
+
+// saying returns an image whose file /say holds text, on a base that all share.
+func saying(text string) it.Image {
+	return it.New(it.Layer{it.File("base", "base"), it.File("say", "?")}, it.Layer{it.File("say", text)})
+}
+
+// says returns the file /say as a container would see it.
+func says(t testing.TB, img Image) string {
+	t.Helper()
+	data, err := os.ReadFile(it.Mount(t, img.LayerRoot, img.Layers) + "/say")
+	must(t, err)
+	return string(data)
+}
+
+func login(password model.Secret) []model.Credential {
+	return []model.Credential{{Username: user, Password: password}}
+}
+
+func acquire(t testing.TB, s *Store, r Request) Image {
+	t.Helper()
+	img, err := s.Acquire(t.Context(), r)
+	must(t, err)
+	return img
+}
+
+// Imported names are on loopback, so that not even a bug reaches a public registry.
+const local = "localhost:1/app"
+
+func importImage(t testing.TB, s *Store, img it.Image, name string) Info {
+	t.Helper()
+	info, err := s.Import(t.Context(), bytes.NewReader(img.OCILayout(t, name)), name)
+	must(t, err)
+	return info
+}
+
+// wantEmpty fails if anything but the store's own skeleton is left.
+func wantEmpty(t testing.TB, s *Store) {
+	t.Helper()
+	left, err := filepath.Glob(s.dir + "/*/*")
+	if len(left)+len(s.refs)+len(s.layers) > 0 || err != nil {
+		t.Errorf("left in the store: %v, references %v, layers %v (%v)", left, s.refs, s.layers, err)
+	}
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// gate holds back downloads of blob until release is called.
+func gate(reg *it.Registry, blob it.Blob) (release func()) {
+	open := make(chan struct{})
+	reg.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if r.Method == http.MethodGet && strings.HasSuffix(r.URL.Path, blob.Digest.Hex) {
+			select {
+			case <-open:
+			case <-r.Context().Done():
+			}
+		}
+		next.ServeHTTP(w, r)
+	})
+	return sync.OnceFunc(func() { close(open) })
+}
