@@ -39,7 +39,7 @@ func (s *Staged) Build(dst string, lowers []string) error {
 	entries := gob.NewDecoder(bufio.NewReader(list))
 	for {
 		var e entry
-		if err := entries.Decode(&e); err == io.EOF {
+		if err := entries.Decode(&e); errors.Is(err, io.EOF) {
 			return b.finish()
 		} else if err != nil {
 			return err

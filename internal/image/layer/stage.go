@@ -90,7 +90,7 @@ func Stage(r io.Reader, dir string, o Options) (*Staged, error) {
 	archive := tar.NewReader(r)
 	for n := 0; ; n++ {
 		h, err := archive.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return s, errors.Join(buffered.Flush(), list.Close())
 		}
 		if err != nil && !errors.Is(err, tar.ErrInsecurePath) {

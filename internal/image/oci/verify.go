@@ -45,7 +45,7 @@ func (v *verifier) Read(p []byte) (n int, _ error) {
 	n, v.err = v.r.Read(p)
 	v.hash.Write(p[:n])
 	v.read += int64(n)
-	ended := v.err == io.EOF
+	ended := errors.Is(v.err, io.EOF)
 	wrongSize := v.size != UnknownSize && (v.read > v.size || ended && v.read < v.size)
 	if wrongSize || ended && hex.EncodeToString(v.hash.Sum(nil)) != v.digest.Hex {
 		v.err = fmt.Errorf("%w %s", ErrMismatch, v.digest)

@@ -58,7 +58,7 @@ func (d *download) Read(p []byte) (n int, err error) {
 	for n == 0 && d.err == nil && len(p) > 0 {
 		n, d.err = d.body.Read(p)
 		d.offset += int64(n)
-		if d.err != nil && d.err != io.EOF {
+		if d.err != nil && !errors.Is(d.err, io.EOF) {
 			d.err = d.resume(d.err)
 		}
 	}
