@@ -22,9 +22,9 @@ import (
 // inherit it, so a test binary that starts itself again stays where it is.
 const outerVariable = "BERTH_TESTBED_OUTER"
 
-// Isolate, called first in TestMain, runs the test binary anew in mount and
-// network namespaces of its own, with lo up. An ordinary user also gets a user
-// namespace, in which NewUser cannot work. On failure Isolate exits.
+// Isolate runs the test binary anew in mount and network namespaces of its own,
+// with lo up, or exits. TestMain calls it first. An ordinary user also gets a
+// user namespace, in which NewUser cannot work.
 func Isolate() {
 	var err error
 	if !isolated() {

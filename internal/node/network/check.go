@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	relayRemedy  = "sudo apt-get install passt slirp4netns"
+	relayRemedy  = "sudo apt-get install slirp4netns"
 	tunRemedy    = "sudo modprobe tun && sudo chmod 0666 /dev/net/tun"
 	kernelRemedy = "sudo modprobe -a veth nf_tables nft_ct nft_chain_nat nft_masq nft_reject_inet  # after a kernel upgrade, reboot first"
 )
@@ -87,7 +87,7 @@ func checkModules() error {
 }
 
 func checkRelays() model.Finding {
-	found := slices.DeleteFunc([]string{"pasta", "slirp4netns"}, func(name string) bool {
+	found := slices.DeleteFunc([]string{"slirp4netns", "pasta"}, func(name string) bool {
 		_, err := exec.LookPath(name)
 		return err != nil
 	})

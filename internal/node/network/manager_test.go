@@ -36,9 +36,9 @@ func openHere(t testing.TB, dir string) *Manager {
 	return m
 }
 
-func attachHere(t *testing.T, m *Manager, network string, index int, names ...string) *task {
+func attachHere(t *testing.T, m *Manager, network string, index int) *task {
 	t.Helper()
-	a, err := m.Attach(network, index, names)
+	a, err := m.Attach(network, index, nil)
 	must(t, err)
 	return newTask(t, a, fmt.Sprint(network, "/", index))
 }

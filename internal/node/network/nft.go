@@ -72,10 +72,9 @@ func meta(key expr.MetaKey, op expr.CmpOp, value []byte) clause {
 	return clause{&expr.Meta{Key: key, Register: 1}, &expr.Cmp{Op: op, Register: 1, Data: value}}
 }
 
-func from(link string) clause    { return meta(expr.MetaKeyIIFNAME, expr.CmpOpEq, linkKey(link)) }
-func notFrom(link string) clause { return meta(expr.MetaKeyIIFNAME, expr.CmpOpNeq, linkKey(link)) }
-func to(link string) clause      { return meta(expr.MetaKeyOIFNAME, expr.CmpOpEq, linkKey(link)) }
-func notTo(link string) clause   { return meta(expr.MetaKeyOIFNAME, expr.CmpOpNeq, linkKey(link)) }
+func from(link string) clause  { return meta(expr.MetaKeyIIFNAME, expr.CmpOpEq, linkKey(link)) }
+func to(link string) clause    { return meta(expr.MetaKeyOIFNAME, expr.CmpOpEq, linkKey(link)) }
+func notTo(link string) clause { return meta(expr.MetaKeyOIFNAME, expr.CmpOpNeq, linkKey(link)) }
 
 // linkKey ends a name with NUL, as iptables does; without, it matches as a prefix.
 func linkKey(link string) []byte { return append([]byte(link), 0) }

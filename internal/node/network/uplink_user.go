@@ -33,23 +33,25 @@ type userUplink struct {
 func (u *userUplink) recordPath() string { return filepath.Join(u.dir, "relay.json") }
 func (u *userUplink) logPath() string    { return filepath.Join(u.dir, "relay.log") }
 
-// relayCommands returns the relays in order of preference. Neither is asked to
-// configure its device, because versions differ in what they copy from the host.
+// relayCommands returns the relays in order of preference. slirp4netns is first
+// because some versions of pasta stall on a fast upload, which no trial at the
+// start would show. Neither is asked to configure its device, because versions
+// differ in what they copy from the host.
 func relayCommands(own subnet) [][]string {
 	// The hub comes as stdin. pasta gives up the capabilities that it would need
 	// to look into the holder's /proc entry, and closes higher descriptors.
 	const hubPath = "/proc/self/fd/0"
 	return [][]string{
 		{
+			"slirp4netns", "--disable-host-loopback", "--disable-dns", "--enable-sandbox", "--enable-seccomp",
+			"--cidr", netip.PrefixFrom(own.Addr(), 24).String(), "--netns-type=path", hubPath, uplinkName,
+		},
+		{
 			"pasta", "--foreground", "--quiet", "--runas", "0", "--ipv4-only", "--no-dhcp",
 			"--address", own.gateway().String(), "--netmask", "30", "--gateway", own.nextHop().String(),
 			// By default pasta joins the host's loopback and ports to the namespace's.
 			"--no-map-gw", "-t", "none", "-u", "none", "-T", "none", "-U", "none",
 			"--ns-ifname", uplinkName, "--mtu", "1500", "--no-netns-quit", "--netns", hubPath,
-		},
-		{
-			"slirp4netns", "--disable-host-loopback", "--disable-dns", "--enable-sandbox", "--enable-seccomp",
-			"--cidr", netip.PrefixFrom(own.Addr(), 24).String(), "--netns-type=path", hubPath, uplinkName,
 		},
 	}
 }
