@@ -115,7 +115,7 @@ func (d *decoder) opID(n *node) string {
 	id := d.text(n)
 	switch {
 	case strings.Contains(id, " "):
-		d.errorf(n, "an id must have no spaces; write %s", quote(strings.ReplaceAll(id, " ", "-")))
+		d.errorf(n, "an id must have no spaces; write %s", quote(strings.Join(strings.Fields(id), "-")))
 	case strings.Contains(id, "."):
 		d.bend(n.at, n, "Nosana allows no dots in an id, as they divide a literal; write "+quote(strings.ReplaceAll(id, ".", "-")))
 	}

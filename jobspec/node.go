@@ -163,7 +163,7 @@ func (b *builder) admit(at position, depth int) bool {
 	case depth > MaxDepth:
 		b.fileError(at, fmt.Sprintf("values are nested deeper than the limit of %d levels", MaxDepth))
 	case b.values > MaxValues:
-		b.fileError(at, fmt.Sprintf("the file has more than the limit of %d values; split the job", MaxValues))
+		b.fileError(at, fmt.Sprintf("the file has more than the limit of %d values, with any YAML aliases expanded; split the job", MaxValues))
 	default:
 		return true
 	}

@@ -5,23 +5,22 @@ import (
 	"strings"
 )
 
-// maxComparisons bounds the work of suggesting, which would otherwise grow with
-// the product of the mistakes and the ops in a file.
-const maxComparisons = 200_000
+// maxComparisons bounds the pairs of letters that suggestions compare, which
+// would otherwise grow with the product of the mistakes and the ops in a file.
+const maxComparisons = 10_000_000
 
 // nearest returns the candidate that word is most likely a slip for, or "".
 func (d *decoder) nearest(word string, candidates []string) string {
 	if d.comparisons > maxComparisons || len(word) > maxQuoted {
 		return ""
 	}
-	d.comparisons += len(candidates)
 	word = fold(word)
 	if meant := synonym(word); meant != "" && slices.Contains(candidates, meant) {
 		return meant
 	}
 	best, bound := "", min((len(word)+3)/4, 3)+1
 	for _, candidate := range candidates {
-		if len(candidate) > maxQuoted {
+		if d.comparisons += (len(word) + 1) * (min(len(candidate), maxQuoted) + 1); len(candidate) > maxQuoted {
 			continue
 		}
 		if n := distance(word, fold(candidate)); n < bound {

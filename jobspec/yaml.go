@@ -17,7 +17,7 @@ import (
 const maxYAMLMarks = MaxValues / 2
 
 // A yamlReader builds a tree from YAML, with aliases and merge keys expanded.
-// Its methods return false once a limit is passed.
+// Its methods return false if reading cannot go on.
 type yamlReader struct {
 	builder
 	// size counts the text in the tree so far.
@@ -31,6 +31,13 @@ func readYAML(text string, r *report) *node {
 		r.fileError(fileStart(), fmt.Sprintf(
 			"the YAML has more than the limit of %d keys, items, commas and comments; write it as JSON or split the job", maxYAMLMarks))
 		return nil
+	}
+	// The library copies a directive's prefix into every tag, without a bound.
+	for _, lineEnd := range []string{"\n", "\u0085", "\u2028", "\u2029", "\ufeff"} {
+		if i := strings.Index(lineEnd+text, lineEnd+"%TAG"); i >= 0 {
+			r.fileError(locate(text, i), "YAML tags are not supported; remove the %TAG directive")
+			return nil
+		}
 	}
 	doc := onlyDocument(text, r)
 	if doc == nil {
@@ -137,7 +144,7 @@ func (y *yamlReader) members(n *node, src *yaml.Node, depth int) bool {
 		}
 		if key.Kind != yaml.ScalarNode {
 			y.add(child.keyAt, n, false, "a key must be text; put quotes around a value that begins with {{")
-			continue
+			return false
 		}
 		child.key = key.Value
 		if !y.value(child, src.Content[i+1], depth+1) {
@@ -196,13 +203,11 @@ func (y *yamlReader) scalar(n *node, src *yaml.Node) {
 }
 
 func (y *yamlReader) number(n *node, src *yaml.Node) {
-	n.kind = kindNumber
-	if isJSONNumber(src.Value) {
+	// YAML reads 010 as octal and 090 as decimal. As text, both stay as written.
+	if len(src.Value) > 1 && src.Value[0] == '0' && isDigits(src.Value) {
 		return
 	}
-	// YAML reads 010 as octal and 090 as decimal. Neither is worth a guess.
-	if isDigits(src.Value) {
-		y.errorf(n, "a number with a leading zero is ambiguous; drop the zero, or put quotes around text")
+	if n.kind = kindNumber; isJSONNumber(src.Value) {
 		return
 	}
 	var f float64

@@ -44,6 +44,8 @@ func explainYAMLError(text string, err error) (position, string) {
 		fix = "remove the Markdown fence around the definition"
 	case strings.HasPrefix(content, "\t") || strings.Contains(cause, "tab character"):
 		fix = "indent with spaces, not tabs"
+	case strings.Contains(lineAt(text, at.line-1)+line, "\u00a0"):
+		fix = "replace the no-break spaces (U+00A0) here or on the line before with plain ones"
 	case strings.ContainsAny(line, "“”‘’"):
 		fix = `replace the smart quotes with straight quotes (")`
 	case strings.Contains(cause, "cannot start any token"):

@@ -74,20 +74,29 @@ func newCollector(rules []model.ResultRule, limits timeLimits) *Collector {
 	for i, spec := range rules {
 		r := &c.rules[i]
 		r.ResultRule = spec
-		p, err := translate(spec.Pattern)
-		if err == nil {
-			began := time.Now()
-			r.re, err = regexp2.Compile(p.expr, regexp2.ECMAScript, regexp2.OptionMaxBacktrackingStackSize(maxBacktracking))
-			c.spent += time.Since(began)
-		}
-		if err != nil {
-			c.fail(r, err.Error())
+		if c.checkBudget(r); r.result.Error != "" {
 			continue
 		}
-		r.re.MatchTimeout, r.needle = limits.line, []byte(p.needle)
-		c.checkBudget(r)
+		began := time.Now()
+		if err := r.compile(limits.line); err != nil {
+			c.fail(r, err.Error())
+		}
+		c.spent += time.Since(began)
 	}
 	return c
+}
+
+func (r *rule) compile(timeout time.Duration) error {
+	p, err := translate(r.Pattern)
+	if err != nil {
+		return err
+	}
+	r.re, err = regexp2.Compile(p.expr, regexp2.ECMAScript, regexp2.OptionMaxBacktrackingStackSize(maxBacktracking))
+	if err != nil {
+		return &patternError{r.Pattern, err.Error()}
+	}
+	r.re.MatchTimeout, r.needle = timeout, []byte(p.needle)
+	return nil
 }
 
 // Add reads the next chunk of the log. A line that a cut has torn is dropped.

@@ -10,8 +10,13 @@ import (
 	"unicode/utf8"
 )
 
-// maxPattern bounds the bytes of a pattern, as compiling has no time limit.
-const maxPattern = 16 << 10
+// The limits of a pattern. Compiling cannot be timed out, and its cost grows
+// steeply with nested groups.
+const (
+	maxPattern    = 16 << 10
+	maxGroups     = 256
+	maxGroupDepth = 16
+)
 
 // A pattern is a JavaScript regular expression, rewritten for regexp2.
 //
@@ -42,6 +47,7 @@ type translator struct {
 	// groups holds the name, if any, of each capture group.
 	groups []string
 	named  bool
+	depth  int
 }
 
 // translate rewrites source. "*" stands for the whole line.
@@ -111,6 +117,10 @@ func (t *translator) findGroups() {
 				t.fail("two groups have one name")
 			}
 			t.groups, t.named = append(t.groups, name), true
+		}
+		if len(t.groups) > maxGroups {
+			t.fail(fmt.Sprintf("more than the limit of %d capture groups", maxGroups))
+			return
 		}
 	}
 }
@@ -222,6 +232,9 @@ func (t *translator) group() (a atom) {
 	} else if opener == "(" && t.peek(0) == '?' {
 		t.fail("unknown kind of group; flags such as (?i) are not supported")
 	}
+	if t.depth++; t.depth > maxGroupDepth {
+		t.fail(fmt.Sprintf("groups are nested deeper than the limit of %d", maxGroupDepth))
+	}
 	t.write(opener)
 	if needle := t.disjunction(); !strings.HasSuffix(opener, "!") {
 		a.needle = needle
@@ -229,6 +242,7 @@ func (t *translator) group() (a atom) {
 	if !t.take(")") {
 		t.fail("a ( has no )")
 	}
+	t.depth--
 	t.write(")")
 	a.assertion = strings.HasPrefix(opener, "(?<")
 	return a
