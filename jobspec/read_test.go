@@ -130,7 +130,7 @@ func TestAnyTextSurvivesInArgs(t *testing.T) {
 		want := rapid.MapOfN(rapid.String(), rapid.String(), 1, 4).Draw(t, "env")
 		env, _ := json.Marshal(want)
 		def, problems := jobspec.Parse([]byte(withArgs(`"env":`+string(env))), strict)
-		if def == nil {
+		if problems.Err() != nil {
 			t.Fatal(problems)
 		}
 		var raw struct{ Env map[string]string }

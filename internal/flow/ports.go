@@ -3,6 +3,7 @@ package flow
 import (
 	"fmt"
 	"maps"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -59,7 +60,7 @@ func (c *converter) healthCheck(field string, h jobspec.HealthCheck) model.Healt
 			c.refuseField(field+".headers"+member(name), "a header needs a name without spaces or colons, and a value of one line")
 		}
 	}
-	if h.Method == "POST" || h.Method == "PUT" {
+	if h.Method == http.MethodPost || h.Method == http.MethodPut {
 		check.Body = h.Body
 		if h.BodyIsJSON && !typed {
 			check.Headers = merged(h.Headers, map[string]string{"Content-Type": "application/json"})
