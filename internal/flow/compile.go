@@ -105,7 +105,7 @@ func (c *compiler) document(def *jobspec.Definition) {
 	}
 	global := converter{refusals: &c.refusals, prefix: "global."}
 	global.text("entrypoint", def.Global.Entrypoint...)
-	global.workDir(def.Global.WorkDir)
+	global.text("work_dir", def.Global.WorkDir)
 	global.env("env", def.Global.Env)
 }
 

@@ -199,9 +199,9 @@ func TestRefusals(t *testing.T) {
 			`ops[0].args.expose[0].health_checks[0].path ops[0].args.expose[0].health_checks[0].headers["A b"] ops[0].args.expose[0].health_checks[0].headers.C`,
 		},
 		{oneOp(`expose: "%%global.nothing%%"`), "ops[0].args.expose[0]"},
-		{oneOp(`cmd: "a\0", work_dir: here, aliases: ["a b"]`), "ops[0].args.cmd ops[0].args.work_dir ops[0].args.aliases[0]"},
+		{oneOp(`cmd: "a\0", work_dir: "/\0", aliases: ["a b"]`), "ops[0].args.cmd ops[0].args.work_dir ops[0].args.aliases[0]"},
 		{oneOp(`env: {"": x, "A=hunter2": x, B: "hunter2\0"}`), `ops[0].args.env[""] ops[0].args.env["A=…"] ops[0].args.env.B`},
-		{"ops: []\nglobal: {work_dir: here, env: {'': x}}", `global.work_dir global.env[""]`},
+		{"ops: []\nglobal: {work_dir: \"/\\0\", env: {'': x}}", `global.work_dir global.env[""]`},
 		{
 			oneOp(`volumes: [{name: a, dest: d}, {name: a, dest: /x/..}, {name: "", dest: /d}, {name: b, dest: /d/}]`),
 			"ops[0].args.volumes[0].dest ops[0].args.volumes[1].dest ops[0].args.volumes[2].name ops[0].args.volumes[3].dest",
@@ -224,7 +224,7 @@ func TestFlagsHaveBounds(t *testing.T) {
 	const paths = `--cpu --memory --pids --retries --timeout --network --env[""]`
 	_, err := Compile(parse(t, "ops: []"), o)
 	wantRefused(t, "Compile", err, paths)
-	_, err = CompileCommand(Command{WorkDir: "here"}, o)
+	_, err = CompileCommand(Command{WorkDir: "/\x00"}, o)
 	wantRefused(t, "CompileCommand", err, paths+" image work_dir")
 }
 

@@ -45,7 +45,7 @@ func (c *converter) container(a *jobspec.ContainerArgs) *model.Container {
 	c.text("entrypoint", a.Entrypoint...)
 	c.text("cmd", a.Cmd...)
 	c.env("env", a.Env)
-	c.workDir(a.WorkDir)
+	c.text("work_dir", a.WorkDir)
 	return &model.Container{
 		Image:        a.Image,
 		Credential:   credential(a.Docker),
@@ -102,13 +102,6 @@ func (c *converter) env(field string, env map[string]string) {
 		} else if hasNUL(env[name]) {
 			c.text(field+member(name), env[name])
 		}
-	}
-}
-
-func (c *converter) workDir(dir string) {
-	c.text("work_dir", dir)
-	if dir != "" && !path.IsAbs(dir) && c.settled(dir) {
-		c.refuseField("work_dir", "must be an absolute path, such as /work")
 	}
 }
 
