@@ -56,14 +56,19 @@ func (p *Plan) Needs() []Capability {
 		limits := p.Tasks[i].Limits
 		most = Limits{Resources: most.Max(limits.Resources), PIDs: max(most.PIDs, limits.PIDs)}
 	}
+	return most.Needs()
+}
+
+// Needs returns what a node must be able to do in order to enforce the limits.
+func (l Limits) Needs() []Capability {
 	var needs []Capability
-	if most.MilliCPU > 0 {
+	if l.MilliCPU > 0 {
 		needs = append(needs, CanLimitCPU)
 	}
-	if most.Memory > 0 {
+	if l.Memory > 0 {
 		needs = append(needs, CanLimitMemory)
 	}
-	if most.PIDs > 0 {
+	if l.PIDs > 0 {
 		needs = append(needs, CanLimitPIDs)
 	}
 	return needs

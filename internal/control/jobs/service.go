@@ -4,13 +4,12 @@
 package jobs
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/berth/berth/internal/control/ledger"
@@ -19,10 +18,7 @@ import (
 	"github.com/berth/berth/internal/store"
 )
 
-const (
-	maxName     = 256
-	maxPageSize = 1000
-)
+const maxPageSize = 1000
 
 // A Service is what the protocols call to work with jobs. Its methods take an
 // id or any unique start of one, and fail with model.ErrNotFound otherwise.
@@ -31,29 +27,10 @@ type Service struct {
 	Store  *store.Store
 	Nodes  *nodes.Registry
 	Now    func() time.Time
-}
 
-// A Submission is a job to be.
-type Submission struct {
-	Name    string
-	Plan    *model.Plan
-	Pool    string
-	Retries int
-}
-
-// Submit returns the id of a job that is durably accepted.
-func (s *Service) Submit(ctx context.Context, sub Submission) (string, error) {
-	if len(sub.Name) > maxName {
-		return "", model.Refuse(model.ErrInvalid, fmt.Errorf("the job's name is longer than %d bytes", maxName))
-	}
-	job := model.Job{
-		ID:        model.NewID(s.Now(), rand.Uint64()),
-		Namespace: model.DefaultNamespace,
-		Name:      sub.Name,
-		Demand:    demand(sub.Plan, cmp.Or(sub.Pool, model.DefaultPool)),
-		Retries:   sub.Retries,
-	}
-	return job.ID, s.Ledger.Commit(ctx, admit(job, sub.Plan))
+	// compiling lets one definition be parsed at a time: a large one takes many
+	// times its size in memory.
+	compiling sync.Mutex
 }
 
 // Find returns a job.

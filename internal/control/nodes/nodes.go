@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/link"
@@ -14,6 +15,8 @@ import (
 	"github.com/berth/berth/internal/store"
 	"github.com/berth/berth/internal/store/blob"
 )
+
+const cleanUpPatience = 30 * time.Second
 
 // A Registry knows the connected nodes. It implements link.Server.
 type Registry struct {
@@ -59,8 +62,8 @@ func (r *Registry) Images() (link.Images, error) {
 type Summary struct {
 	Nodes []Usage
 	// Jobs counts those that have not ended, and Allocations those that have
-	// not been cleaned up.
-	Jobs, Allocations int
+	// not been released. Finished ones among those are being cleaned up.
+	Jobs, Allocations, Finished int
 }
 
 // Usage is a node with its books.
@@ -73,11 +76,26 @@ type Usage struct {
 func (r *Registry) Summarize(ctx context.Context) (summary Summary, err error) {
 	err = r.ledger.View(ctx, func(s *ledger.State) {
 		summary.Jobs, summary.Allocations = len(s.Jobs), len(s.Allocations)
+		for _, a := range s.Allocations {
+			if a.Status.Phase == model.AllocationFinished {
+				summary.Finished++
+			}
+		}
 		for _, node := range s.Nodes {
 			summary.Nodes = append(summary.Nodes, Usage{node, s.Index.Booked(node.ID)})
 		}
 	})
 	return summary, err
+}
+
+// AwaitCleanUp gives the nodes a little while to release what has finished, so
+// that a server that stops leaves as little as it can to the next.
+func (r *Registry) AwaitCleanUp(ctx context.Context) {
+	for deadline := time.Now().Add(cleanUpPatience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		if summary, err := r.Summarize(ctx); err != nil || summary.Finished == 0 {
+			return
+		}
+	}
 }
 
 func (r *Registry) node(id string) (link.Node, error) {

@@ -1,0 +1,55 @@
+PREFIX ?= /usr/local
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+PROGRAMS := berth berth-shim berth-guest
+
+# Tools that are built or unpacked for the tests and benchmarks.
+export BERTH_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth-tools
+LINTER_VERSION := v2.15.0
+LINTER := $(BERTH_TOOLS)/golangci-lint-$(LINTER_VERSION)/golangci-lint
+BUF_VERSION := v1.75.0
+
+# The tests make namespaces, mounts and cgroups. Only their binaries run as root.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=BERTH_TOOLS,BERTH_BIN,CI)
+
+.PHONY: build install demo test test-short lint bench generate clean
+
+build:
+	@scripts/require go
+	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/ $(addprefix ./cmd/,$(PROGRAMS))
+
+install: build
+	install -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' $(addprefix bin/,$(PROGRAMS))
+
+demo:
+	@scripts/require demo
+	@$(MAKE) --no-print-directory build
+	@scripts/demo
+
+test:
+	@scripts/require test
+	@$(MAKE) --no-print-directory build lint
+	$(if $(AS_ROOT),@echo 'The tests run as root through sudo; they work in namespaces of their own.')
+	BERTH_BIN='$(CURDIR)/bin' go test $(if $(AS_ROOT),-exec '$(AS_ROOT)') -race -count=1 -timeout 30m ./...
+
+test-short:
+	@scripts/require go
+	go test -short ./...
+
+lint: $(LINTER)
+	go vet ./...
+	'$(LINTER)' run ./...
+
+$(LINTER):
+	@echo 'Building golangci-lint $(LINTER_VERSION) into $(@D), once; this takes a few minutes.'
+	GOBIN='$(@D)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
+
+bench:
+	@scripts/require bench
+	@$(MAKE) --no-print-directory build
+	BERTH_BIN='$(CURDIR)/bin' go run $(if $(AS_ROOT),-exec '$(AS_ROOT)') ./bench $(BENCH)
+
+generate:
+	go run github.com/bufbuild/buf/cmd/buf@$(BUF_VERSION) generate
+
+clean:
+	rm -rf bin

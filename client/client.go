@@ -1,0 +1,62 @@
+// Package client talks to a Berth server. The services are described in
+// proto/berth/v1; this package connects them, and follows jobs across restarts
+// of the server.
+package client
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+
+	"connectrpc.com/connect"
+
+	"github.com/berth/berth/gen/berth/v1/berthv1connect"
+)
+
+// Config says how to reach a server.
+type Config struct {
+	// URL is the server's socket, as "unix:///path/berth.sock". `berth server
+	// status` prints it.
+	URL string
+	// Dial, if set, makes the connections in place of URL.
+	Dial func(ctx context.Context) (net.Conn, error)
+}
+
+// A Client is safe for concurrent use. Its errors carry a connect.Code.
+type Client struct {
+	Jobs   berthv1connect.JobServiceClient
+	Images berthv1connect.ImageServiceClient
+	Server berthv1connect.ServerServiceClient
+
+	transport *http.Transport
+}
+
+// New returns a client, which connects when it is first used.
+func New(c Config) (*Client, error) {
+	if c.Dial == nil {
+		socket, ok := strings.CutPrefix(c.URL, "unix://")
+		if !ok {
+			return nil, fmt.Errorf("cannot reach %q: a server listens only on its Unix socket, as unix:///path/berth.sock", c.URL)
+		}
+		c.Dial = func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", socket) }
+	}
+	transport := &http.Transport{
+		DialContext:         func(ctx context.Context, _, _ string) (net.Conn, error) { return c.Dial(ctx) },
+		DisableCompression:  true,
+		MaxIdleConnsPerHost: 16,
+		ReadBufferSize:      64 << 10,
+	}
+	const base = "http://berth"
+	httpClient, plain := &http.Client{Transport: transport}, connect.WithAcceptCompression("gzip", nil, nil)
+	return &Client{
+		Jobs:      berthv1connect.NewJobServiceClient(httpClient, base, plain),
+		Images:    berthv1connect.NewImageServiceClient(httpClient, base, plain),
+		Server:    berthv1connect.NewServerServiceClient(httpClient, base, plain),
+		transport: transport,
+	}, nil
+}
+
+// Close closes the connections that are not in use.
+func (c *Client) Close() { c.transport.CloseIdleConnections() }

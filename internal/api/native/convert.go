@@ -1,0 +1,153 @@
+package native
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	berthv1 "github.com/berth/berth/gen/berth/v1"
+	"github.com/berth/berth/internal/control/jobs"
+	"github.com/berth/berth/internal/flow"
+	"github.com/berth/berth/internal/model"
+)
+
+func overrides(r *berthv1.SubmitJobRequest) flow.Overrides {
+	o, limits := r.GetOptions(), r.GetOptions().GetLimits()
+	result := flow.Overrides{
+		Variables: o.GetVariables(),
+		Env:       o.GetEnv(),
+		Limits: model.Limits{
+			Resources: model.Resources{MilliCPU: limits.GetCpuMillis(), Memory: limits.GetMemoryBytes()},
+			PIDs:      limits.GetPids(),
+		},
+		Timeout:     o.GetTimeout().AsDuration(),
+		FailFast:    o.GetFailFast(),
+		NoInit:      o.GetNoInit(),
+		Network:     model.NetworkMode(o.GetNetwork()),
+		Pool:        o.GetPool(),
+		Credentials: credentials(r.GetCredentials()),
+	}
+	if o != nil && o.Retries != nil {
+		result.Retries = new(int(o.GetRetries()))
+	}
+	return result
+}
+
+func credentials(wire []*berthv1.RegistryCredential) []model.Credential {
+	var all []model.Credential
+	for _, c := range wire {
+		all = append(all, model.Credential{
+			Registry: c.GetRegistry(), Username: c.GetUsername(), Password: model.Secret(c.GetPassword()),
+			IdentityToken: model.Secret(c.GetIdentityToken()), RegistryToken: model.Secret(c.GetRegistryToken()),
+		})
+	}
+	return all
+}
+
+func wireJob(job model.Job) *berthv1.Job {
+	wire := &berthv1.Job{
+		Id: job.ID, Name: job.Name, Namespace: job.Namespace, Pool: job.Demand.Pool,
+		State: wireJobState(job.Phase), Reason: text(job.Reason),
+		Attempts: int32(len(job.Allocations)), Retries: int32(job.Retries), Node: job.Node,
+		BookedCpuMillis: job.Demand.Resources.MilliCPU, BookedMemoryBytes: job.Demand.Resources.Memory,
+		CreatedAt: timestamp(job.CreatedAt), StartedAt: timestamp(job.StartedAt), EndedAt: timestamp(job.EndedAt),
+	}
+	if job.Phase.Ended() {
+		wire.ExitCode = new(int32(job.ExitCode))
+	}
+	return wire
+}
+
+func changedOps(view *jobs.View) []*berthv1.Op {
+	ops := make([]*berthv1.Op, len(view.Changed))
+	for n, i := range view.Changed {
+		ops[n] = wireOp(&view.Plan.Tasks[i], view.Tasks[i])
+	}
+	return ops
+}
+
+func wireOp(task *model.Task, state model.TaskState) *berthv1.Op {
+	op := &berthv1.Op{
+		Index: int32(state.Index), Id: task.Name, Group: task.Group,
+		State: wireOpState(state.Phase), Ready: state.Ready, Reason: text(state.Reason),
+		OutOfMemory: state.OutOfMemory, Restarts: int32(state.Restarts),
+		Image: text(state.Image), ImageDigest: state.ImageDigest, Warnings: texts(state.Warnings),
+		Limits:    &berthv1.Limits{CpuMillis: task.Limits.MilliCPU, MemoryBytes: task.Limits.Memory, Pids: task.Limits.PIDs},
+		StartedAt: timestamp(state.BeganAt), EndedAt: timestamp(state.EndedAt),
+	}
+	if !state.Phase.Ended() {
+		op.Pid = int32(state.PID)
+	} else if !state.BeganAt.IsZero() {
+		op.ExitCode = new(int32(state.ExitCode))
+	}
+	if state.Pull.Total > 0 {
+		op.Pull = wireProgress(state.Pull)
+	}
+	for _, e := range state.Errors {
+		op.Errors = append(op.Errors, text(e.Message))
+	}
+	if len(state.Results) > 0 {
+		op.Results = map[string]*berthv1.Result{}
+	}
+	for name, result := range state.Results {
+		wire := &berthv1.Result{Error: result.Error}
+		for _, value := range result.Values {
+			wire.Values = append(wire.Values, &berthv1.ResultValue{Text: value})
+		}
+		op.Results[name] = wire
+	}
+	return op
+}
+
+func wireJobState(phase model.JobPhase) berthv1.JobState {
+	return map[model.JobPhase]berthv1.JobState{
+		model.JobQueued:    berthv1.JobState_JOB_STATE_QUEUED,
+		model.JobRunning:   berthv1.JobState_JOB_STATE_RUNNING,
+		model.JobSucceeded: berthv1.JobState_JOB_STATE_SUCCEEDED,
+		model.JobFailed:    berthv1.JobState_JOB_STATE_FAILED,
+		model.JobStopped:   berthv1.JobState_JOB_STATE_STOPPED,
+		model.JobTimedOut:  berthv1.JobState_JOB_STATE_TIMED_OUT,
+	}[phase]
+}
+
+func wireOpState(phase model.TaskPhase) berthv1.OpState {
+	return map[model.TaskPhase]berthv1.OpState{
+		model.TaskPending:   berthv1.OpState_OP_STATE_PENDING,
+		model.TaskStarting:  berthv1.OpState_OP_STATE_STARTING,
+		model.TaskRunning:   berthv1.OpState_OP_STATE_RUNNING,
+		model.TaskSucceeded: berthv1.OpState_OP_STATE_SUCCEEDED,
+		model.TaskFailed:    berthv1.OpState_OP_STATE_FAILED,
+		model.TaskStopped:   berthv1.OpState_OP_STATE_STOPPED,
+		model.TaskSkipped:   berthv1.OpState_OP_STATE_SKIPPED,
+	}[phase]
+}
+
+func wireStream(stream model.Stream) berthv1.LogStream {
+	switch stream {
+	case model.Stdout:
+		return berthv1.LogStream_LOG_STREAM_STDOUT
+	case model.Stderr:
+		return berthv1.LogStream_LOG_STREAM_STDERR
+	default:
+		return berthv1.LogStream_LOG_STREAM_NODE
+	}
+}
+
+func wireProgress(p model.Progress) *berthv1.Progress {
+	return &berthv1.Progress{DoneBytes: p.Done, TotalBytes: p.Total}
+}
+
+func timestamp(t time.Time) *timestamppb.Timestamp {
+	if t.IsZero() {
+		return nil
+	}
+	return timestamppb.New(t)
+}
+
+func texts(all []string) []string {
+	valid := make([]string, len(all))
+	for i, s := range all {
+		valid[i] = text(s)
+	}
+	return valid
+}

@@ -1,0 +1,116 @@
+package native
+
+import (
+	"bufio"
+	"context"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	berthv1 "github.com/berth/berth/gen/berth/v1"
+	"github.com/berth/berth/internal/control/jobs"
+	"github.com/berth/berth/internal/flow"
+	"github.com/berth/berth/internal/model"
+)
+
+type jobService struct{ jobs *jobs.Service }
+
+func (s jobService) SubmitJob(ctx context.Context, r *berthv1.SubmitJobRequest) (*berthv1.SubmitJobResponse, error) {
+	submission := jobs.Submission{Name: r.GetName(), Definition: r.GetDefinition(), Overrides: overrides(r)}
+	if c := r.GetCommand(); c != nil {
+		submission.Command = &flow.Command{Image: c.GetImage(), Entrypoint: c.GetEntrypoint(), Args: c.GetArgs(), WorkDir: c.GetWorkDir()}
+	}
+	id, warnings, err := s.jobs.Submit(ctx, submission)
+	if err != nil {
+		return nil, err
+	}
+	return &berthv1.SubmitJobResponse{Id: id, Warnings: texts(warnings)}, nil
+}
+
+func (s jobService) GetJob(ctx context.Context, r *berthv1.GetJobRequest) (*berthv1.GetJobResponse, error) {
+	view, err := s.jobs.Get(ctx, r.GetId())
+	if err != nil {
+		return nil, err
+	}
+	events, err := s.jobs.Events(ctx, view.Job.ID)
+	if err != nil {
+		return nil, err
+	}
+	response := &berthv1.GetJobResponse{Job: wireJob(view.Job), Ops: changedOps(view)}
+	for _, event := range events {
+		response.Events = append(response.Events, &berthv1.Event{Time: timestamp(event.At), Message: text(event.Message)})
+	}
+	return response, nil
+}
+
+func (s jobService) ListJobs(ctx context.Context, r *berthv1.ListJobsRequest) (*berthv1.ListJobsResponse, error) {
+	page, next, err := s.jobs.List(ctx, r.GetPageToken(), int(r.GetPageSize()))
+	if err != nil {
+		return nil, err
+	}
+	response := &berthv1.ListJobsResponse{NextPageToken: next}
+	for _, job := range page {
+		response.Jobs = append(response.Jobs, wireJob(job))
+	}
+	return response, nil
+}
+
+func (s jobService) WatchJob(ctx context.Context, r *berthv1.WatchJobRequest, stream *connect.ServerStream[berthv1.WatchJobResponse]) error {
+	for view, err := range s.jobs.Watch(ctx, r.GetId()) {
+		if err != nil {
+			return err
+		}
+		if err := stream.Send(&berthv1.WatchJobResponse{Job: wireJob(view.Job), Ops: changedOps(view)}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s jobService) StopJob(ctx context.Context, r *berthv1.StopJobRequest) (*berthv1.StopJobResponse, error) {
+	want := model.WantStop
+	if r.GetKill() {
+		want = model.WantKill
+	}
+	id, err := s.jobs.Stop(ctx, r.GetId(), want)
+	return &berthv1.StopJobResponse{Id: id}, err
+}
+
+func (s jobService) DeleteJob(ctx context.Context, r *berthv1.DeleteJobRequest) (*berthv1.DeleteJobResponse, error) {
+	id, err := s.jobs.Delete(ctx, r.GetId(), r.GetForce())
+	return &berthv1.DeleteJobResponse{Id: id}, err
+}
+
+func (s jobService) ReadLogs(ctx context.Context, r *berthv1.ReadLogsRequest, stream *connect.ServerStream[berthv1.ReadLogsResponse]) error {
+	query := jobs.LogQuery{
+		Job: r.GetId(), Attempt: int(r.GetAttempt()), Task: r.GetOp(), Offsets: r.GetOffsets(),
+		Follow: r.GetFollow(), Lossless: r.GetLossless(),
+	}
+	return s.jobs.Logs(ctx, query, func(task string, c *model.LogChunk) error {
+		if c == nil {
+			return stream.Send(&berthv1.ReadLogsResponse{Op: task, End: true})
+		}
+		return stream.Send(&berthv1.ReadLogsResponse{
+			Op: task, Stream: wireStream(c.Stream), Data: c.Data, Offset: c.Offset, CutBytes: c.Cut, Time: timestamppb.New(c.Time),
+		})
+	})
+}
+
+func (s jobService) ReadFlowState(ctx context.Context, r *berthv1.ReadFlowStateRequest, stream *connect.ServerStream[berthv1.ReadFlowStateResponse]) error {
+	w := bufio.NewWriterSize(flowStateWriter{stream}, 64<<10)
+	if err := s.jobs.WriteFlowState(ctx, r.GetId(), w); err != nil {
+		return err
+	}
+	return w.Flush()
+}
+
+type flowStateWriter struct {
+	stream *connect.ServerStream[berthv1.ReadFlowStateResponse]
+}
+
+func (w flowStateWriter) Write(p []byte) (int, error) {
+	if err := w.stream.Send(&berthv1.ReadFlowStateResponse{Data: p}); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}

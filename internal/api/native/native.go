@@ -1,0 +1,141 @@
+// Package native serves Berth's own protocol, berth.v1, over Connect, gRPC and
+// gRPC-Web. It only translates.
+package native
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+
+	"connectrpc.com/connect"
+
+	berthv1 "github.com/berth/berth/gen/berth/v1"
+	"github.com/berth/berth/gen/berth/v1/berthv1connect"
+	"github.com/berth/berth/internal/control/jobs"
+	"github.com/berth/berth/internal/control/nodes"
+	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/jobspec"
+)
+
+// maxRequest leaves room for the largest definition, in JSON's base64.
+const maxRequest = 2 * jobspec.MaxSize
+
+// Config is what the protocol is served from.
+type Config struct {
+	Jobs    *jobs.Service
+	Nodes   *nodes.Registry
+	Process Process
+	// IdleExit, unless zero, makes Serve return when there has been no call and no
+	// job for at least so long.
+	IdleExit time.Duration
+	Log      *slog.Logger
+}
+
+// Process describes the server's own process.
+type Process struct {
+	Version string
+	PID     int
+	URL     string
+	// Stop makes it exit, without waiting.
+	Stop func()
+}
+
+func newHandler(c Config) http.Handler {
+	options := connect.WithHandlerOptions(
+		connect.WithReadMaxBytes(maxRequest),
+		connect.WithInterceptors(errorCodes{}),
+		connect.WithCompression("gzip", nil, nil), // on a socket it only costs time
+	)
+	mux := http.NewServeMux()
+	mux.Handle(berthv1connect.NewJobServiceHandler(jobService{c.Jobs}, options))
+	mux.Handle(berthv1connect.NewImageServiceHandler(imageService{c.Nodes}, options))
+	mux.Handle(berthv1connect.NewServerServiceHandler(serverService{c.Nodes, c.Process}, options))
+	return mux
+}
+
+// errorCodes gives the core's errors their status codes.
+type errorCodes struct{}
+
+func (errorCodes) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
+	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
+		response, err := next(ctx, request)
+		return response, withCode(ctx, err)
+	}
+}
+
+func (errorCodes) WrapStreamingHandler(next connect.StreamingHandlerFunc) connect.StreamingHandlerFunc {
+	return func(ctx context.Context, conn connect.StreamingHandlerConn) error {
+		return withCode(ctx, next(ctx, conn))
+	}
+}
+
+func (errorCodes) WrapStreamingClient(next connect.StreamingClientFunc) connect.StreamingClientFunc {
+	return next
+}
+
+func withCode(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	if errors.Is(ctx.Err(), context.Canceled) {
+		// If the caller is still there to read this, the server is on its way out.
+		return connect.NewError(connect.CodeUnavailable, errors.New("the server is stopping"))
+	}
+	code := connect.CodeOf(err)
+	switch {
+	case errors.Is(err, model.ErrNotFound):
+		code = connect.CodeNotFound
+	case errors.Is(err, model.ErrInvalid):
+		code = connect.CodeInvalidArgument
+	case errors.Is(err, model.ErrConflict):
+		code = connect.CodeFailedPrecondition
+	case errors.Is(err, model.ErrUnavailable):
+		code = connect.CodeUnavailable
+	case code != connect.CodeUnknown:
+		return err
+	}
+	return connect.NewError(code, errors.New(text(err.Error())))
+}
+
+// text makes what came from a task or a file fit for a protobuf string.
+func text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
+
+type serverService struct {
+	nodes   *nodes.Registry
+	process Process
+}
+
+func (s serverService) GetStatus(ctx context.Context, _ *berthv1.GetStatusRequest) (*berthv1.GetStatusResponse, error) {
+	summary, err := s.nodes.Summarize(ctx)
+	if err != nil {
+		return nil, err
+	}
+	status := &berthv1.GetStatusResponse{
+		Version: s.process.Version, Pid: int32(s.process.PID), Url: text(s.process.URL),
+		ActiveJobs: int32(summary.Jobs), Allocations: int32(summary.Allocations),
+	}
+	for _, n := range summary.Nodes {
+		node := &berthv1.Node{
+			Id: n.ID, Pool: n.Pool, Runtime: text(n.Runtime),
+			CpuMillis: n.Capacity.MilliCPU, MemoryBytes: n.Capacity.Memory,
+			BookedCpuMillis: n.Booked.MilliCPU, BookedMemoryBytes: n.Booked.Memory,
+		}
+		for _, capability := range n.Capabilities {
+			node.Capabilities = append(node.Capabilities, string(capability))
+		}
+		status.Nodes = append(status.Nodes, node)
+	}
+	return status, nil
+}
+
+func (s serverService) StopServer(ctx context.Context, _ *berthv1.StopServerRequest) (*berthv1.StopServerResponse, error) {
+	summary, err := s.nodes.Summarize(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s.process.Stop()
+	return &berthv1.StopServerResponse{ActiveJobs: int32(summary.Jobs)}, nil
+}

@@ -1,0 +1,134 @@
+// Package cli is the berth command. Data goes to stdout and all else to stderr;
+// progress bars and colour appear only on a terminal.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+
+	"connectrpc.com/connect"
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/client"
+)
+
+const (
+	// exitRefused is the code of `run` and `job wait` when Berth, and not the
+	// job, is at fault. Other commands use 1.
+	exitRefused = 125
+	// failureCode is the annotation that gives a command exitRefused.
+	failureCode = "exit-refused"
+)
+
+// Env is what the command is given by its process.
+type Env struct {
+	Args           []string
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	Version        string
+	Machine        Machine
+}
+
+type app struct {
+	Env
+	console *console
+	client  *client.Client // made on first use
+}
+
+// An exitError ends the command with a code, when all has been said.
+type exitError int
+
+func (e exitError) Error() string { return fmt.Sprintf("exit code %d", int(e)) }
+
+// Main runs the command and returns its exit code.
+func Main(ctx context.Context, env Env) int {
+	a := &app{Env: env, console: newConsole(env.Stdout, env.Stderr)}
+	root := a.rootCommand()
+	root.SetArgs(env.Args)
+	root.SetOut(env.Stdout)
+	root.SetErr(env.Stderr)
+	cmd, err := root.ExecuteContextC(ctx)
+	if code, ok := errors.AsType[exitError](err); ok || err == nil {
+		return int(code)
+	}
+	a.console.say("%s", explain(err))
+	if cmd.Annotations[failureCode] != "" {
+		return exitRefused
+	}
+	return 1
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "berth",
+		Short: "Run jobs in containers on your own machines",
+		Example: `  berth run --image alpine -- echo hello
+  berth run job.json
+  berth job ls`,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetFlagErrorFunc(usageError)
+	root.AddCommand(a.runCommand(), a.validateCommand(), a.jobCommand(), a.imageCommand(),
+		a.serverCommand(), a.doctorCommand(), &cobra.Command{
+			Use:   "version",
+			Short: "Print the version",
+			Args:  argCount(0, 0),
+			RunE: func(*cobra.Command, []string) error {
+				_, err := fmt.Fprintf(a.Stdout, "berth %s (%s, %s/%s)\n", a.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+				return err
+			},
+		})
+	return root
+}
+
+// group returns a command that only holds others.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Args: noSubcommand, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+func noSubcommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	cmd.SuggestionsMinimumDistance = 2
+	if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
+		return fmt.Errorf("there is no command %q; did you mean `%s %s`?", args[0], cmd.CommandPath(), similar[0])
+	}
+	return usageError(cmd, fmt.Errorf("there is no command %q", args[0]))
+}
+
+// argCount checks the number of arguments. A negative most means no bound.
+func argCount(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || most >= 0 && len(args) > most {
+			return fmt.Errorf("usage: %s", cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+func usageError(cmd *cobra.Command, err error) error {
+	return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+}
+
+// explain words an error for a person, without the protocol's trimmings.
+func explain(err error) string {
+	if unreachable, ok := errors.AsType[*dialError](err); ok {
+		return unreachable.Error()
+	}
+	call, ok := errors.AsType[*connect.Error](err)
+	switch {
+	case !ok:
+		return err.Error()
+	case connect.IsWireError(call):
+		return call.Message()
+	default:
+		return "lost the connection to the server (" + call.Message() + "); `berth job ls` shows what it had accepted"
+	}
+}

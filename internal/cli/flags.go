@@ -1,0 +1,66 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/berth/berth/jobspec"
+)
+
+// A sizeFlag is a number of bytes, written as 512M or 1.5G.
+type sizeFlag int64
+
+func (s *sizeFlag) Set(text string) error {
+	n, err := jobspec.ParseSize(text)
+	*s = sizeFlag(n)
+	return err
+}
+
+func (s *sizeFlag) String() string {
+	if *s == 0 {
+		return "0"
+	}
+	return strings.ReplaceAll(formatBytes(int64(*s)), " ", "")
+}
+
+func (*sizeFlag) Type() string { return "size" }
+
+// A cpuFlag is thousandths of a core, written as a number of cores.
+type cpuFlag int64
+
+func (c *cpuFlag) Set(text string) error {
+	cores, err := strconv.ParseFloat(text, 64)
+	millis := math.Round(cores * 1000)
+	if inRange := millis >= jobspec.MinMilliCPU && millis <= jobspec.MaxMilliCPU; err != nil || !inRange {
+		return errors.New("give a number of cores, such as 2 or 0.5, from 0.01 up")
+	}
+	*c = cpuFlag(millis)
+	return nil
+}
+
+func (c *cpuFlag) String() string { return formatCPU(int64(*c)) }
+
+func (*cpuFlag) Type() string { return "cores" }
+
+// parsePairs reads NAME=VALUE arguments. With inherit, a bare name takes its
+// value from the environment, which keeps a secret off the command line.
+func parsePairs(flag string, arguments []string, inherit bool) (map[string]string, error) {
+	pairs := map[string]string{}
+	for _, argument := range arguments {
+		name, value, found := strings.Cut(argument, "=")
+		if !found && inherit {
+			if value, found = os.LookupEnv(name); !found {
+				return nil, fmt.Errorf("--%s %s: no such variable is set here; give it as NAME=VALUE", flag, name)
+			}
+		}
+		if !found || name == "" {
+			return nil, fmt.Errorf("--%s takes NAME=VALUE", flag)
+		}
+		pairs[name] = value
+	}
+	return pairs, nil
+}

@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/client"
+	berthv1 "github.com/berth/berth/gen/berth/v1"
+)
+
+func (a *app) imageCommand() *cobra.Command {
+	return group("image", "Pull, import, list and remove images",
+		a.imagePullCommand(), a.imageImportCommand(), a.imageListCommand(), a.imageRemoveCommand(), a.imagePruneCommand())
+}
+
+func (a *app) imagePullCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "pull REF...",
+		Short: "Fetch images ahead of a job, and print their digests",
+		Args:  argCount(1, -1),
+		RunE: a.calling(func(ctx context.Context, c *client.Client, names []string) error {
+			return a.forEach(names, func(name string) (string, error) { return a.pull(ctx, c, name) })
+		}),
+	}
+}
+
+func (a *app) pull(ctx context.Context, c *client.Client, name string) (digest string, err error) {
+	stream, err := c.Images.PullImage(ctx, &berthv1.PullImageRequest{Name: name, Credentials: a.dockerCredentials(ctx, []string{name})})
+	if err != nil {
+		return "", err
+	}
+	defer stream.Close()
+	defer a.console.endProgress()
+	for stream.Receive() {
+		message := stream.Msg()
+		if message.GetProgress() != nil {
+			a.console.progress("pulling "+name, message.GetProgress())
+		}
+		if message.GetWarning() != "" {
+			a.console.say("warning: %s", message.GetWarning())
+		}
+		digest = message.GetDigest()
+	}
+	return digest, stream.Err()
+}
+
+type imageView struct {
+	Name      string     `json:"name"`
+	Digest    string     `json:"digest"`
+	SizeBytes int64      `json:"size_bytes"`
+	Imported  bool       `json:"imported"`
+	InUse     bool       `json:"in_use"`
+	CreatedAt *time.Time `json:"created_at"`
+	UsedAt    *time.Time `json:"used_at"`
+}
+
+func (a *app) imageListCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the images on this machine", Args: argCount(0, 0)}
+	asJSON := addOutputFlag(cmd)
+	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
+		list, err := c.Images.ListImages(ctx, &berthv1.ListImagesRequest{})
+		if err != nil {
+			return err
+		}
+		views, rows := []imageView{}, [][]string{{"NAME", "DIGEST", "SIZE", "SOURCE", "USED"}}
+		for _, i := range list.GetImages() {
+			view := imageView{i.GetName(), i.GetDigest(), i.GetSizeBytes(), i.GetImported(), i.GetInUse(), optionalTime(i.GetCreatedAt()), optionalTime(i.GetUsedAt())}
+			source, used := "pulled", formatAge(view.UsedAt)
+			if view.Imported {
+				source = "imported"
+			}
+			if view.InUse {
+				used = "now"
+			}
+			_, digest, _ := strings.Cut(view.Digest, ":")
+			views = append(views, view)
+			rows = append(rows, []string{view.Name, digest[:min(len(digest), 12)], formatBytes(view.SizeBytes), source, used})
+		}
+		if *asJSON {
+			return writeJSON(a.Stdout, views)
+		}
+		return writeTable(a.Stdout, rows)
+	})
+	return cmd
+}
+
+func (a *app) imageRemoveCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "rm REF...",
+		Aliases: []string{"remove"},
+		Short:   "Remove images, by name or digest",
+		Args:    argCount(1, -1),
+		RunE: a.calling(func(ctx context.Context, c *client.Client, names []string) error {
+			return a.forEach(names, func(name string) (string, error) {
+				_, err := c.Images.RemoveImage(ctx, &berthv1.RemoveImageRequest{Name: name})
+				return name, err
+			})
+		}),
+	}
+}
+
+func (a *app) imagePruneCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "prune", Short: "Remove the pulled images that no job is using", Args: argCount(0, 0)}
+	all := cmd.Flags().BoolP("all", "a", false, "also remove imported images, which cannot be pulled again")
+	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
+		pruned, err := c.Images.PruneImages(ctx, &berthv1.PruneImagesRequest{All: *all})
+		if err != nil {
+			return err
+		}
+		for _, image := range pruned.GetRemoved() {
+			fmt.Fprintln(a.Stdout, image.GetName())
+		}
+		a.console.say("freed %s", formatBytes(pruned.GetFreedBytes()))
+		return nil
+	})
+	return cmd
+}

@@ -1,0 +1,238 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/client"
+	berthv1 "github.com/berth/berth/gen/berth/v1"
+)
+
+func (a *app) jobCommand() *cobra.Command {
+	cmd := group("job", "List, inspect, stop and remove jobs", a.jobListCommand(), a.jobGetCommand(), a.jobLogsCommand(),
+		a.jobWaitCommand(), a.jobResultCommand(), a.jobStopCommand(), a.jobRemoveCommand())
+	cmd.Long = "List, inspect, stop and remove jobs. An ID may be shortened while it is unique."
+	return cmd
+}
+
+// calling makes a command of a function that needs the server.
+func (a *app) calling(run func(ctx context.Context, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		c, err := a.connect(true)
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), c, args)
+	}
+}
+
+// forEach goes on after a failure, and prints what each success returns.
+func (a *app) forEach(args []string, do func(arg string) (string, error)) (verdict error) {
+	for _, arg := range args {
+		if done, err := do(arg); err != nil {
+			a.console.say("%s", explain(err))
+			verdict = exitError(1)
+		} else {
+			fmt.Fprintln(a.Stdout, done)
+		}
+	}
+	return verdict
+}
+
+func (a *app) jobListCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List jobs, newest first", Args: argCount(0, 0)}
+	asJSON := addOutputFlag(cmd)
+	quiet := cmd.Flags().BoolP("quiet", "q", false, "print only ids")
+	limit := cmd.Flags().IntP("limit", "n", 0, "list at most this many")
+	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
+		jobs, err := listJobs(ctx, c, *limit)
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return writeJSON(a.Stdout, jobs)
+		}
+		rows := [][]string{{"ID", "NAME", "STATE", "EXIT", "CREATED", "TIME", "REASON"}}
+		if *quiet {
+			rows = nil
+		}
+		for _, j := range jobs {
+			row := []string{j.ID, j.Name, j.State, formatCode(j.ExitCode), formatAge(j.CreatedAt), formatSpan(j.StartedAt, j.EndedAt), j.Reason}
+			if *quiet {
+				row = row[:1]
+			}
+			rows = append(rows, row)
+		}
+		return writeTable(a.Stdout, rows)
+	})
+	return cmd
+}
+
+func listJobs(ctx context.Context, c *client.Client, limit int) ([]jobView, error) {
+	jobs := []jobView{}
+	for request := (&berthv1.ListJobsRequest{PageSize: int32(min(limit, 1000))}); ; {
+		page, err := c.Jobs.ListJobs(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		for _, job := range page.GetJobs() {
+			if jobs = append(jobs, newJobView(job)); len(jobs) == limit {
+				return jobs, nil
+			}
+		}
+		if request.PageToken = page.GetNextPageToken(); request.PageToken == "" {
+			return jobs, nil
+		}
+	}
+}
+
+func (a *app) jobGetCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "get ID", Short: "Show a job, its ops and its history", Args: argCount(1, 1)}
+	asJSON := addOutputFlag(cmd)
+	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, args []string) error {
+		job, err := c.Jobs.GetJob(ctx, &berthv1.GetJobRequest{Id: args[0]})
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return writeJSON(a.Stdout, newJobDetailView(job))
+		}
+		return writeJobDetail(a.Stdout, newJobDetailView(job))
+	})
+	return cmd
+}
+
+func (a *app) jobLogsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "logs ID [OP]",
+		Short: "Print a job's output",
+		Long:  "Print a job's output. One op's is copied unchanged; with several, lines carry the op's id.",
+		Args:  argCount(1, 2),
+	}
+	follow := cmd.Flags().BoolP("follow", "f", false, "go on until the job has ended")
+	attempt := cmd.Flags().Int32("attempt", 0, "read this attempt, from 1, and not the latest")
+	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, args []string) error {
+		found, err := c.Jobs.GetJob(ctx, &berthv1.GetJobRequest{Id: args[0]})
+		if err != nil {
+			return err
+		}
+		request := &berthv1.ReadLogsRequest{Id: found.GetJob().GetId(), Attempt: cmp.Or(*attempt, found.GetJob().GetAttempts(), 1), Follow: *follow}
+		width := 0
+		if len(args) == 2 {
+			request.Op = args[1]
+		} else if len(found.GetOps()) > 1 {
+			for _, op := range found.GetOps() {
+				width = max(width, len(op.GetId()))
+			}
+		}
+		printer := newLogPrinter(a.console, width)
+		if !*follow || *attempt != 0 {
+			return printer.copy(c.ReadLogs(ctx, request))
+		}
+		_, err = (&attachment{app: a, client: c, id: request.GetId(), op: request.GetOp(), logs: printer}).follow(ctx, request.GetAttempt())
+		return err
+	})
+	return cmd
+}
+
+func (a *app) jobWaitCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:         "wait ID...",
+		Short:       "Wait for jobs to end, and exit as `berth run` would",
+		Long:        "Wait for jobs to end, and exit as `berth run` would for the first of them that did not succeed.",
+		Args:        argCount(1, -1),
+		Annotations: map[string]string{failureCode: "true"},
+		RunE: a.calling(func(ctx context.Context, c *client.Client, ids []string) error {
+			var code int32
+			for _, id := range ids {
+				job, err := a.awaitJob(ctx, c, id)
+				if err != nil {
+					return err
+				}
+				if job.GetExitCode() != 0 {
+					a.console.say("job %s %s: %s", job.GetId(), stateName(job.GetState()), job.GetReason())
+				}
+				code = cmp.Or(code, job.GetExitCode())
+			}
+			return exitError(code)
+		}),
+	}
+}
+
+// awaitJob first makes a plain call, which fails at once if there is no server
+// to be had, and pins the id.
+func (a *app) awaitJob(ctx context.Context, c *client.Client, id string) (*berthv1.Job, error) {
+	found, err := c.Jobs.GetJob(ctx, &berthv1.GetJobRequest{Id: id})
+	if err != nil || found.GetJob().ExitCode != nil {
+		return found.GetJob(), err
+	}
+	return (&attachment{app: a, client: c, id: found.GetJob().GetId()}).follow(ctx, 0)
+}
+
+func (a *app) jobResultCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "result ID",
+		Short: "Print the job's flow state, as Nosana's JSON",
+		Args:  argCount(1, 1),
+		RunE: a.calling(func(ctx context.Context, c *client.Client, args []string) error {
+			return a.copyFlowState(ctx, c, args[0])
+		}),
+	}
+	addOutputFlag(cmd) // it is JSON either way
+	cmd.Flags().Lookup("output-format").Hidden = true
+	return cmd
+}
+
+func (a *app) copyFlowState(ctx context.Context, c *client.Client, id string) error {
+	stream, err := c.Jobs.ReadFlowState(ctx, &berthv1.ReadFlowStateRequest{Id: id})
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	for stream.Receive() {
+		if _, err := a.Stdout.Write(stream.Msg().GetData()); err != nil {
+			return err
+		}
+	}
+	return stream.Err()
+}
+
+func (a *app) jobStopCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "stop ID...",
+		Short: "Stop jobs, and wait until they have ended",
+		Long:  "Stop jobs, and wait until they have ended. Ops get their stop signal, and are killed 10 seconds later.",
+		Args:  argCount(1, -1),
+	}
+	kill := cmd.Flags().Bool("kill", false, "kill the ops at once")
+	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, ids []string) error {
+		// All are signalled first, so that their grace periods run together.
+		failures := map[string]error{}
+		for _, id := range ids {
+			_, failures[id] = c.Jobs.StopJob(ctx, &berthv1.StopJobRequest{Id: id, Kill: *kill})
+		}
+		return a.forEach(ids, func(id string) (string, error) {
+			if err := failures[id]; err != nil {
+				return "", err
+			}
+			job, err := a.awaitJob(ctx, c, id)
+			return job.GetId(), err
+		})
+	})
+	return cmd
+}
+
+func (a *app) jobRemoveCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "rm ID...", Aliases: []string{"remove"}, Short: "Remove jobs that have ended, with their logs", Args: argCount(1, -1)}
+	force := cmd.Flags().BoolP("force", "f", false, "kill a job that has not ended")
+	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, ids []string) error {
+		return a.forEach(ids, func(id string) (string, error) {
+			deleted, err := c.Jobs.DeleteJob(ctx, &berthv1.DeleteJobRequest{Id: id, Force: *force})
+			return deleted.GetId(), err
+		})
+	})
+	return cmd
+}

@@ -1,0 +1,227 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/berth/berth/client"
+	berthv1 "github.com/berth/berth/gen/berth/v1"
+	"github.com/berth/berth/jobspec"
+)
+
+// maxLabel bounds the name that a job gets from its file or image.
+const maxLabel = 200
+
+type runFlags struct {
+	image, entrypoint, workDir string
+	name, pool, network        string
+	variables, env             []string
+	cpu                        cpuFlag
+	memory                     sizeFlag
+	pids                       int64
+	timeout                    time.Duration
+	retries                    int32
+	failFast, noInit, detach   bool
+	asJSON                     *outputFlag
+}
+
+func (a *app) runCommand() *cobra.Command {
+	var f runFlags
+	cmd := &cobra.Command{
+		Use:   "run FILE | --image REF [-- CMD...]",
+		Short: "Run a job file, or one command in an image",
+		Long: `Run a job file (JSON or YAML; - is stdin), or one command in an image.
+
+Ctrl-C stops the job, and a second one kills it. The exit code is 0 if no op
+failed, else that of the first that did; 124 on timeout, 130 if the job was
+stopped, and 125 if Berth refused it or failed.`,
+		Example: `  berth run job.json --var MODEL=small
+  berth run --image alpine --memory 256M -- sh -c 'echo hello'
+  id=$(berth run -d job.yaml) && berth job logs -f "$id"`,
+		Annotations: map[string]string{failureCode: "true"},
+		RunE:        func(cmd *cobra.Command, args []string) error { return a.run(cmd, &f, args) },
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&f.image, "image", "", "run one container from this image")
+	flags.StringVar(&f.entrypoint, "entrypoint", "", "with --image: replace the image's entrypoint")
+	flags.StringVarP(&f.workDir, "workdir", "w", "", "with --image: the working directory")
+	flags.BoolVarP(&f.detach, "detach", "d", false, "print the job's id and return")
+	flags.StringVar(&f.name, "name", "", "a label for the job (default: the file or image)")
+	flags.StringArrayVar(&f.variables, "var", nil, "set one of global.variables, as `NAME=VALUE`")
+	flags.StringArrayVarP(&f.env, "env", "e", nil, "set `NAME=VALUE` in every op; a bare NAME passes yours on")
+	flags.Var(&f.cpu, "cpu", "CPU limit of each op")
+	flags.Var(&f.memory, "memory", "memory limit of each op, such as 512M")
+	flags.Int64Var(&f.pids, "pids", 0, "limit on each op's processes and threads")
+	flags.DurationVar(&f.timeout, "timeout", 0, "time limit, such as 10m, not counting time in the queue")
+	flags.Int32Var(&f.retries, "retries", 0, "run a job that fails again, up to this many times")
+	flags.BoolVar(&f.failFast, "fail-fast", false, "stop the job when an op fails")
+	flags.BoolVar(&f.noInit, "no-init", false, "run each command as PID 1, without Berth's init")
+	flags.StringVar(&f.network, "network", "", "private (the default), or none for only a loopback interface")
+	flags.StringVar(&f.pool, "pool", "", "the pool of nodes to run in")
+	f.asJSON = addOutputFlag(cmd)
+	flags.Lookup("output-format").Usage = "json prints the flow state at the end, in place of the logs"
+	return cmd
+}
+
+func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
+	ctx := cmd.Context()
+	request, width, err := a.submission(cmd, f, args)
+	if err != nil {
+		return err
+	}
+	c, err := a.connect(true)
+	if err != nil {
+		return err
+	}
+	// From before the job exists, so that no Ctrl-C can leave it running unseen.
+	signals := make(chan os.Signal, 2)
+	if !f.detach {
+		signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+		defer signal.Stop(signals)
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed pipe is then an error to act on
+	}
+	submitted, err := c.Jobs.SubmitJob(ctx, request)
+	if err != nil {
+		return err
+	}
+	id := submitted.GetId()
+	for _, warning := range submitted.GetWarnings() {
+		a.console.say("warning: %s", warning)
+	}
+	if f.detach && bool(*f.asJSON) {
+		return writeJSON(a.Stdout, map[string]string{"id": id})
+	}
+	if f.detach {
+		_, err := fmt.Fprintln(a.Stdout, id)
+		return err
+	}
+
+	ctx, leave := context.WithCancelCause(ctx)
+	defer leave(nil)
+	go a.stopOnSignal(ctx, c, id, signals, leave)
+	watch := &attachment{app: a, client: c, id: id, narrate: true, lossless: true}
+	if !*f.asJSON {
+		watch.logs = newLogPrinter(a.console, width)
+	}
+	job, err := watch.follow(ctx, 1)
+	if errors.Is(err, syscall.EPIPE) { // as in `berth run ... | head`
+		_, _ = c.Jobs.StopJob(ctx, &berthv1.StopJobRequest{Id: id})
+		return exitError(128 + int(syscall.SIGPIPE))
+	}
+	if err == nil && bool(*f.asJSON) {
+		err = a.copyFlowState(ctx, c, id)
+	}
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	watch.sumUp(job, f.image == "")
+	return exitError(job.GetExitCode())
+}
+
+// stopOnSignal stops the job at the first signal, kills it at the second, and
+// at the third leaves without waiting.
+func (a *app) stopOnSignal(ctx context.Context, c *client.Client, id string, signals <-chan os.Signal, leave context.CancelCauseFunc) {
+	for count := 1; ; count++ {
+		select {
+		case <-ctx.Done():
+			return
+		case <-signals:
+		}
+		switch count {
+		case 1:
+			a.console.say("stopping job %s; press Ctrl-C again to kill it", id)
+		case 2:
+			a.console.say("killing job %s", id)
+		default:
+			leave(fmt.Errorf("left job %s before it had ended; see `berth job get %[1]s`", id))
+			return
+		}
+		go func() {
+			if _, err := c.Jobs.StopJob(ctx, &berthv1.StopJobRequest{Id: id, Kill: count > 1}); err != nil && ctx.Err() == nil {
+				a.console.say("cannot stop the job: %s", explain(err))
+			}
+		}()
+	}
+}
+
+// submission builds the request. width is that of the longest op id, or 0 if
+// lines are not to carry one.
+func (a *app) submission(cmd *cobra.Command, f *runFlags, args []string) (request *berthv1.SubmitJobRequest, width int, err error) {
+	options, err := f.options(cmd)
+	if err != nil {
+		return nil, 0, err
+	}
+	request = &berthv1.SubmitJobRequest{Options: options}
+	images, label := []string{f.image}, f.image
+	switch {
+	case f.image != "":
+		command := &berthv1.Command{Image: f.image, Args: args, WorkDir: f.workDir}
+		if cmd.Flags().Changed("entrypoint") {
+			command.Entrypoint = []string{f.entrypoint}
+		}
+		request.Source = &berthv1.SubmitJobRequest_Command{Command: command}
+	case len(args) != 1:
+		return nil, 0, errors.New("give one job file, or an image and a command: berth run --image alpine -- echo hello")
+	case cmd.Flags().Changed("entrypoint") || f.workDir != "":
+		return nil, 0, errors.New("--entrypoint and --workdir go with --image; a job file has entrypoint and work_dir")
+	default:
+		file, definition, err := a.loadDefinition(args[0], options.GetVariables())
+		if err != nil {
+			return nil, 0, err
+		}
+		request.Source = &berthv1.SubmitJobRequest_Definition{Definition: file}
+		images, label = definition.Images(options.GetVariables()), filepath.Base(displayName(args[0]))
+		for _, op := range definition.Ops {
+			width = max(width, len(op.ID), 1)
+		}
+	}
+	request.Name = cmp.Or(f.name, printable(label[:min(len(label), maxLabel)]))
+	request.Credentials = a.dockerCredentials(cmd.Context(), images)
+	if _, err := proto.Marshal(request); err != nil {
+		return nil, 0, errors.New("an argument or a variable is not valid UTF-8, which a job's text must be")
+	}
+	return request, width, nil
+}
+
+func (a *app) loadDefinition(path string, variables map[string]string) ([]byte, *jobspec.Definition, error) {
+	file, err := a.readJobFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, fmt.Errorf("there is no file %q; to run an image, use: berth run --image %[1]s", path)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	definition, problems := jobspec.Parse(file, jobspec.Options{Variables: variables})
+	if definition == nil {
+		a.showProblems(path, problems)
+		return nil, nil, exitError(exitRefused)
+	}
+	return file, definition, nil
+}
+
+func (f *runFlags) options(cmd *cobra.Command) (*berthv1.JobOptions, error) {
+	o := &berthv1.JobOptions{
+		Limits:   &berthv1.Limits{CpuMillis: int64(f.cpu), MemoryBytes: int64(f.memory), Pids: f.pids},
+		Timeout:  durationpb.New(f.timeout),
+		FailFast: f.failFast, NoInit: f.noInit, Network: f.network, Pool: f.pool,
+	}
+	if cmd.Flags().Changed("retries") {
+		o.Retries = &f.retries
+	}
+	var badVariable, badEnv error
+	o.Variables, badVariable = parsePairs("var", f.variables, false)
+	o.Env, badEnv = parsePairs("env", f.env, true)
+	return o, errors.Join(badVariable, badEnv)
+}

@@ -1,0 +1,211 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	berthv1 "github.com/berth/berth/gen/berth/v1"
+)
+
+const (
+	backgroundFlag = "background"
+	// lockPatience outlasts a command that takes the server's lock only to see
+	// whether it is free.
+	lockPatience = 500 * time.Millisecond
+)
+
+// Machine is what the command needs of the parts that run on this machine.
+type Machine interface {
+	// Enter prepares the process to run containers for a home. It may execute the
+	// program anew, with the same arguments.
+	Enter(home string) error
+	// Serve runs a server until the context ends or it is told to stop.
+	Serve(ctx context.Context, config ServerConfig) error
+	// Inspect reports on the machine without running a container, and Try by
+	// running one from a scratch directory, which must have been entered.
+	Inspect() []Finding
+	Try(ctx context.Context, scratch, runtime string) []Finding
+}
+
+// ServerConfig is the outcome of `berth server`'s flags and settings.
+type ServerConfig struct {
+	// Home exists, is locked for this server and has no symbolic links.
+	Home string
+	URL  string
+	// Listen makes the socket. Commands take it as the sign that the server is ready.
+	Listen func() (net.Listener, error)
+
+	Runtime  string
+	LogLimit int64
+	// MilliCPU and Memory are what jobs may book. Zero means the whole machine.
+	MilliCPU, Memory int64
+	// IdleExit, unless zero, ends a server that has had nothing to do for so long.
+	IdleExit time.Duration
+}
+
+func (a *app) serverCommand() *cobra.Command {
+	var background bool
+	cmd := &cobra.Command{
+		Use:   "server",
+		Short: "Run the server in the foreground",
+		Long: `Run the server, with a node on this machine, in the foreground.
+
+You need not: any command starts one in the background if none is running.
+Both read ` + settingsFile + ` in BERTH_HOME, whose keys are the flags below.
+Running tasks go on when the server stops, and the next one takes them over.`,
+		Args: noSubcommand,
+	}
+	settings := addSettings(cmd.Flags())
+	cmd.Flags().BoolVar(&background, backgroundFlag, false, "")
+	cmd.Flags().Lookup(backgroundFlag).Hidden = true
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return a.serve(cmd.Context(), settings, background) }
+	cmd.AddCommand(a.serverStatusCommand(), a.serverStopCommand())
+	return cmd
+}
+
+func (a *app) serve(ctx context.Context, settings *settings, background bool) error {
+	h, err := ownHome()
+	if err != nil {
+		return err
+	}
+	config, err := settings.load(h, background)
+	if err != nil {
+		return err
+	}
+	lock, err := h.lock(serverLock, false)
+	for deadline := time.Now().Add(lockPatience); errors.Is(err, errLocked) && time.Now().Before(deadline); {
+		time.Sleep(startPoll)
+		lock, err = h.lock(serverLock, false)
+	}
+	if errors.Is(err, errLocked) {
+		return fmt.Errorf("a server is already running in %s; `berth server stop` ends it", h)
+	}
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := a.Machine.Enter(string(h)); err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	defer os.Remove(h.path(socketFile))
+	config.Home, config.URL, config.Listen = string(h), h.url(), h.listen
+	return a.Machine.Serve(ctx, config)
+}
+
+// ownHome creates the home and pins it in the environment, since a process that
+// has entered a user namespace would take root's for its default.
+func ownHome() (home, error) {
+	h, err := findHome()
+	if err == nil {
+		h, err = h.create()
+	}
+	if err != nil {
+		return "", err
+	}
+	return h, os.Setenv(homeVariable, string(h))
+}
+
+type statusView struct {
+	PID         int32      `json:"pid"`
+	URL         string     `json:"url"`
+	Version     string     `json:"version"`
+	ActiveJobs  int32      `json:"active_jobs"`
+	Allocations int32      `json:"allocations"`
+	Nodes       []nodeView `json:"nodes"`
+}
+
+type nodeView struct {
+	ID           string        `json:"id"`
+	Pool         string        `json:"pool"`
+	Runtime      string        `json:"runtime"`
+	Capabilities []string      `json:"capabilities"`
+	Capacity     resourcesView `json:"capacity"`
+	Booked       resourcesView `json:"booked"`
+}
+
+func (a *app) serverStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "status", Short: "Show the server, or fail if none is ready", Args: argCount(0, 0)}
+	asJSON := addOutputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		c, err := a.connect(false)
+		if err != nil {
+			return err
+		}
+		s, err := c.Server.GetStatus(cmd.Context(), &berthv1.GetStatusRequest{})
+		if err != nil {
+			return err
+		}
+		view := statusView{PID: s.GetPid(), URL: s.GetUrl(), Version: s.GetVersion(), ActiveJobs: s.GetActiveJobs(), Allocations: s.GetAllocations()}
+		rows := [][]string{
+			{"URL:", view.URL}, {"PID:", fmt.Sprint(view.PID)}, {"Version:", view.Version}, {"Active jobs:", fmt.Sprint(view.ActiveJobs)},
+		}
+		for _, n := range s.GetNodes() {
+			node := nodeView{
+				ID: n.GetId(), Pool: n.GetPool(), Runtime: n.GetRuntime(), Capabilities: append([]string{}, n.GetCapabilities()...),
+				Capacity: newResourcesView(n.GetCpuMillis(), n.GetMemoryBytes()),
+				Booked:   newResourcesView(n.GetBookedCpuMillis(), n.GetBookedMemoryBytes()),
+			}
+			view.Nodes = append(view.Nodes, node)
+			rows = append(rows, []string{"Runtime:", node.Runtime}, []string{"Enforces:", strings.Join(node.Capabilities, ", ")},
+				[]string{"Booked:", fmt.Sprintf("%s of %s", node.Booked, node.Capacity)})
+		}
+		if *asJSON {
+			return writeJSON(a.Stdout, view)
+		}
+		return writeTable(a.Stdout, rows)
+	}
+	return cmd
+}
+
+func (a *app) serverStopCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "stop",
+		Short: "Stop the server; running tasks go on",
+		Args:  argCount(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c, err := a.connect(false)
+			if err != nil {
+				return err
+			}
+			status, err := c.Server.GetStatus(cmd.Context(), &berthv1.GetStatusRequest{})
+			if _, absent := errors.AsType[*notRunningError](err); absent {
+				a.console.say("no server is running")
+				return nil
+			}
+			if err != nil {
+				return err
+			}
+			stopped, err := c.Server.StopServer(cmd.Context(), &berthv1.StopServerRequest{})
+			if err != nil {
+				return err
+			}
+			if n := stopped.GetActiveJobs(); n > 0 {
+				a.console.say("%d unfinished jobs remain: running ops go on, and the rest waits for the next server", n)
+			}
+			return awaitExit(status)
+		},
+	}
+}
+
+// awaitExit returns once a server has let go of its home.
+func awaitExit(status *berthv1.GetStatusResponse) error {
+	h := home(filepath.Dir(strings.TrimPrefix(status.GetUrl(), "unix://")))
+	for deadline := time.Now().Add(startTimeout); time.Now().Before(deadline); time.Sleep(startPoll) {
+		if !h.serverLives() || errors.Is(syscall.Kill(int(status.GetPid()), 0), syscall.ESRCH) {
+			return nil
+		}
+	}
+	return fmt.Errorf("the server (pid %d) has not stopped within %s; killing it is safe", status.GetPid(), startTimeout)
+}

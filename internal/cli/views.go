@@ -1,0 +1,187 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	berthv1 "github.com/berth/berth/gen/berth/v1"
+)
+
+// The views are what -o json prints. Scripts depend on their names.
+
+type jobView struct {
+	ID        string        `json:"id"`
+	Name      string        `json:"name"`
+	Namespace string        `json:"namespace"`
+	Pool      string        `json:"pool"`
+	State     string        `json:"state"`
+	Reason    string        `json:"reason"`
+	ExitCode  *int32        `json:"exit_code"`
+	Attempts  int32         `json:"attempts"`
+	Retries   int32         `json:"retries"`
+	Node      string        `json:"node"`
+	Booked    resourcesView `json:"booked"`
+	CreatedAt *time.Time    `json:"created_at"`
+	StartedAt *time.Time    `json:"started_at"`
+	EndedAt   *time.Time    `json:"ended_at"`
+}
+
+type jobDetailView struct {
+	jobView
+	Ops    []opView    `json:"ops"`
+	Events []eventView `json:"events"`
+}
+
+type opView struct {
+	ID          string                `json:"id"`
+	Group       string                `json:"group"`
+	State       string                `json:"state"`
+	Ready       bool                  `json:"ready"`
+	Reason      string                `json:"reason"`
+	ExitCode    *int32                `json:"exit_code"`
+	OutOfMemory bool                  `json:"out_of_memory"`
+	Restarts    int32                 `json:"restarts"`
+	Image       string                `json:"image,omitempty"`
+	ImageDigest string                `json:"image_digest,omitempty"`
+	PID         int32                 `json:"pid,omitempty"`
+	Limits      resourcesView         `json:"limits,omitzero"`
+	Results     map[string]resultView `json:"results,omitempty"`
+	Errors      []string              `json:"errors,omitempty"`
+	Warnings    []string              `json:"warnings,omitempty"`
+	StartedAt   *time.Time            `json:"started_at"`
+	EndedAt     *time.Time            `json:"ended_at"`
+}
+
+type resultView struct {
+	Values []*string `json:"values"`
+	Error  string    `json:"error,omitempty"`
+}
+
+type eventView struct {
+	Time    time.Time `json:"time"`
+	Message string    `json:"message"`
+}
+
+type resourcesView struct {
+	CPU         float64 `json:"cpu"`
+	MemoryBytes int64   `json:"memory_bytes"`
+	PIDs        int64   `json:"pids,omitempty"`
+}
+
+func newResourcesView(cpuMillis, memory int64) resourcesView {
+	return resourcesView{CPU: float64(cpuMillis) / 1000, MemoryBytes: memory}
+}
+
+func (r resourcesView) String() string {
+	return fmt.Sprintf("%g CPUs and %s", r.CPU, formatBytes(r.MemoryBytes))
+}
+
+func newJobView(j *berthv1.Job) jobView {
+	return jobView{
+		ID: j.GetId(), Name: j.GetName(), Namespace: j.GetNamespace(), Pool: j.GetPool(),
+		State: stateName(j.GetState()), Reason: j.GetReason(), ExitCode: j.ExitCode,
+		Attempts: j.GetAttempts(), Retries: j.GetRetries(), Node: j.GetNode(),
+		Booked:    newResourcesView(j.GetBookedCpuMillis(), j.GetBookedMemoryBytes()),
+		CreatedAt: optionalTime(j.GetCreatedAt()), StartedAt: optionalTime(j.GetStartedAt()), EndedAt: optionalTime(j.GetEndedAt()),
+	}
+}
+
+func newOpView(op *berthv1.Op) opView {
+	view := opView{
+		ID: op.GetId(), Group: op.GetGroup(), State: stateName(op.GetState()), Ready: op.GetReady(), Reason: op.GetReason(),
+		ExitCode: op.ExitCode, OutOfMemory: op.GetOutOfMemory(), Restarts: op.GetRestarts(),
+		Image: op.GetImage(), ImageDigest: op.GetImageDigest(), PID: op.GetPid(),
+		Limits:  newResourcesView(op.GetLimits().GetCpuMillis(), op.GetLimits().GetMemoryBytes()),
+		Results: map[string]resultView{}, Errors: op.GetErrors(), Warnings: op.GetWarnings(),
+		StartedAt: optionalTime(op.GetStartedAt()), EndedAt: optionalTime(op.GetEndedAt()),
+	}
+	view.Limits.PIDs = op.GetLimits().GetPids()
+	if pull := op.GetPull(); pull != nil {
+		view.Reason = fmt.Sprintf("pulling %s: %s of %s", op.GetImage(), formatBytes(pull.GetDoneBytes()), formatBytes(pull.GetTotalBytes()))
+	}
+	for name, result := range op.GetResults() {
+		r := resultView{Values: []*string{}, Error: result.GetError()}
+		for _, value := range result.GetValues() {
+			r.Values = append(r.Values, value.Text)
+		}
+		view.Results[name] = r
+	}
+	return view
+}
+
+func newJobDetailView(r *berthv1.GetJobResponse) jobDetailView {
+	view := jobDetailView{jobView: newJobView(r.GetJob()), Ops: []opView{}}
+	for _, op := range r.GetOps() {
+		view.Ops = append(view.Ops, newOpView(op))
+	}
+	for _, event := range r.GetEvents() {
+		view.Events = append(view.Events, eventView{event.GetTime().AsTime(), event.GetMessage()})
+	}
+	return view
+}
+
+func writeOps(w io.Writer, ops []opView) error {
+	rows := [][]string{{"OP", "STATE", "EXIT", "TIME", "DETAIL"}}
+	for _, op := range ops {
+		rows = append(rows, []string{op.ID, op.State, formatCode(op.ExitCode), formatSpan(op.StartedAt, op.EndedAt), op.detail()})
+	}
+	return writeTable(w, rows)
+}
+
+func (op opView) detail() string {
+	const longestResult = 60
+	var parts []string
+	if op.Reason != "" {
+		parts = append(parts, op.Reason)
+	}
+	if op.Restarts > 0 {
+		parts = append(parts, fmt.Sprintf("restarts: %d", op.Restarts))
+	}
+	for _, name := range slices.Sorted(maps.Keys(op.Results)) {
+		var values []string
+		for _, value := range op.Results[name].Values {
+			if value != nil {
+				values = append(values, *value)
+			}
+		}
+		text := []rune(strings.Join(values, " "))
+		if len(text) > longestResult {
+			text = append(text[:longestResult], '…')
+		}
+		parts = append(parts, name+"="+cmp.Or(op.Results[name].Error, string(text)))
+	}
+	return strings.Join(parts, "; ")
+}
+
+func writeJobDetail(w io.Writer, job jobDetailView) error {
+	rows := [][]string{
+		{"ID:", job.ID}, {"Name:", job.Name}, {"State:", job.State}, {"Reason:", job.Reason}, {"Exit code:", formatCode(job.ExitCode)},
+		{"Attempts:", fmt.Sprintf("%d of %d", job.Attempts, job.Retries+1)}, {"Books:", job.Booked.String()},
+		{"Run time:", formatSpan(job.StartedAt, job.EndedAt)},
+	}
+	seen := map[string]bool{}
+	note := func(label, text string) {
+		if !seen[text] {
+			seen[text], rows = true, append(rows, []string{label, text})
+		}
+	}
+	for _, op := range job.Ops {
+		if op.ImageDigest != "" {
+			note("Image:", op.Image+" ("+op.ImageDigest+")")
+		}
+		for _, warning := range op.Warnings {
+			note("Warning:", warning)
+		}
+	}
+	rows = slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" })
+	events := [][]string{{}, {"TIME", "EVENT"}}
+	for _, event := range job.Events {
+		events = append(events, []string{event.Time.Local().Format(time.DateTime), event.Message})
+	}
+	return cmp.Or(writeTable(w, append(rows, nil)), writeOps(w, job.Ops), writeTable(w, events))
+}

@@ -1,0 +1,133 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/internal/image"
+	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/node/cgroup"
+	"github.com/berth/berth/internal/node/holder"
+	"github.com/berth/berth/internal/node/logs"
+	"github.com/berth/berth/internal/node/network"
+	"github.com/berth/berth/internal/node/runner"
+)
+
+// Config sets a node up.
+type Config struct {
+	// ID names the node to the server, and must stay the same across restarts.
+	ID string
+	// Dir is an absolute path without symbolic links. One agent at a time may use it.
+	Dir string
+	// Runtime is as in oci.Config.
+	Runtime string
+	// LogLimit bounds each task's log, in bytes.
+	LogLimit int64
+	// Capacity replaces the machine's own figures where it is not zero.
+	Capacity model.Resources
+	Log      *slog.Logger
+}
+
+// An Agent implements link.Node.
+type Agent struct {
+	node   model.Node
+	host   *runner.Host
+	holder *holder.Holder
+	cgroup cgroup.Parent
+}
+
+// Open prepares the machine and adopts what an earlier agent left running. For
+// an ordinary user, Enter must have been called.
+func Open(ctx context.Context, c Config) (*Agent, error) {
+	a := &Agent{host: &runner.Host{Dir: filepath.Join(c.Dir, "allocations"), LogLimit: c.LogLimit, Log: c.Log}}
+	if err := a.open(ctx, c); err != nil {
+		return nil, errors.Join(err, a.Close())
+	}
+	return a, nil
+}
+
+func (a *Agent) open(ctx context.Context, c Config) error {
+	host, rootless := a.host, holder.Rootless()
+	if err := os.MkdirAll(host.Dir, 0o700); err != nil {
+		return err
+	}
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return err
+	}
+	host.Boot = string(bytes.TrimSpace(boot))
+	programs, err := findCompanions()
+	if err != nil {
+		return err
+	}
+	if a.holder, err = ensureHolder(c.Dir, programs); err != nil {
+		return err
+	}
+	if a.cgroup, err = cgroup.Open("berth-" + instance(c.Dir)); err != nil {
+		c.Log.Warn("jobs with limits will be refused", "reason", err)
+	}
+	containers, err := openDriver(ctx, c.Dir, c.Runtime, programs, a.cgroup)
+	if err != nil {
+		return err
+	}
+	host.Driver = containers
+	if host.Images, err = image.Open(filepath.Join(c.Dir, "images"), image.Options{UserNamespace: rootless, Log: c.Log}); err != nil {
+		return err
+	}
+	host.Network, err = network.Open(network.Config{Instance: instance(c.Dir), Dir: filepath.Join(c.Dir, "network"), Holder: a.holder, Log: c.Log})
+	if err != nil {
+		return err
+	}
+	if host.Logs, err = logs.NewWatcher(); err != nil {
+		return err
+	}
+	a.node = model.Node{ID: c.ID, Pool: model.DefaultPool, Capabilities: containers.Capabilities(), Runtime: containers.Runtime()}
+	a.node.Capacity, err = capacity(c.Capacity)
+	return err
+}
+
+func capacity(offered model.Resources) (model.Resources, error) {
+	var info unix.Sysinfo_t
+	if err := unix.Sysinfo(&info); err != nil {
+		return offered, fmt.Errorf("read the machine's memory size: %w", err)
+	}
+	if offered.Memory == 0 {
+		offered.Memory = int64(info.Totalram) * int64(info.Unit)
+	}
+	if offered.MilliCPU == 0 {
+		offered.MilliCPU = int64(runtime.NumCPU()) * 1000
+	}
+	return offered, nil
+}
+
+// Close must follow the end of Run. If no allocation is left, it also takes
+// down all that Berth has set up on the machine.
+func (a *Agent) Close() error {
+	host := a.host
+	allocations, err := os.ReadDir(host.Dir)
+	vacant := err == nil && len(allocations) == 0
+	var errs []error
+	if host.Logs != nil {
+		errs = append(errs, host.Logs.Close())
+	}
+	if host.Images != nil {
+		errs = append(errs, host.Images.Close())
+	}
+	if host.Network != nil && vacant {
+		errs = append(errs, host.Network.Teardown())
+	} else if host.Network != nil {
+		errs = append(errs, host.Network.Close())
+	}
+	if a.holder != nil && vacant {
+		errs = append(errs, a.holder.Stop(), a.cgroup.Close())
+	}
+	return errors.Join(errs...)
+}

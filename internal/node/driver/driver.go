@@ -1,0 +1,101 @@
+// Package driver is the interface between a node and what runs its tasks.
+package driver
+
+import (
+	"context"
+	"iter"
+	"os"
+	"time"
+
+	"github.com/berth/berth/internal/model"
+)
+
+// A Driver runs tasks that outlive the calling process: a later process finds
+// them by id. Every method but Start may be repeated.
+type Driver interface {
+	// Start launches a task. After a nil error, Watch tells whether it came up.
+	Start(ctx context.Context, spec Spec) error
+	// Started reports whether a Start has got so far that the task may have run.
+	Started(id string) bool
+	// Watch yields a started task's status at once and on each change, and ends
+	// after the one that is Exited. By then its log is complete.
+	Watch(ctx context.Context, id string) iter.Seq2[Status, error]
+	// Stop signals a task and kills it after its grace period.
+	Stop(id string) error
+	Kill(id string) error
+	// Remove kills what is left of a task and deletes all that was made for it.
+	Remove(id string) error
+	// List returns the tasks that have not been removed.
+	List() ([]string, error)
+}
+
+// A Spec is a task with everything resolved that it needs.
+type Spec struct {
+	ID       string
+	Hostname string
+	// Layers name directories under LayerRoot, top first.
+	LayerRoot string
+	Layers    []string
+
+	Args    []string
+	Env     []string
+	WorkDir string
+	// User is as in an image's configuration: a name or id, and perhaps a group.
+	User string
+	// Init runs Args under an init that forwards signals and reaps orphans.
+	Init bool
+
+	Volumes []Volume
+	// ScratchVolumes are paths that get a volume for the life of the task.
+	ScratchVolumes []string
+	SharedMemory   int64
+	Limits         model.Limits
+
+	// Network is the task's network namespace, which it keeps alive.
+	Network *os.File
+	// Hosts and ResolvConf are the contents of those files in /etc.
+	Hosts, ResolvConf []byte
+
+	Supervision Supervision
+}
+
+// A Volume is a directory of the host. If it is empty, it is first filled with
+// what the image has at Path.
+type Volume struct{ Source, Path string }
+
+// Supervision is what holds for a task even while the node's agent is down.
+type Supervision struct {
+	// LogDir is a log made by logs.Create.
+	LogDir   string `json:"logDir"`
+	LogLimit int64  `json:"logLimit"`
+	// StopSignal is a name or a number; empty means SIGTERM.
+	StopSignal string        `json:"stopSignal,omitempty"`
+	Grace      time.Duration `json:"grace"`
+	// Deadline, unless zero, is when the task is stopped.
+	Deadline time.Time           `json:"deadline,omitzero"`
+	Restart  model.RestartPolicy `json:"restart,omitzero"`
+}
+
+// Status is what a driver knows of a task.
+type Status struct {
+	// StartedAt is zero until the task's command has first run.
+	StartedAt time.Time `json:"startedAt,omitzero"`
+	PID       int       `json:"pid,omitempty"`
+	Restarts  int       `json:"restarts,omitempty"`
+
+	// Exited is final: no restart follows.
+	Exited   bool      `json:"exited,omitempty"`
+	ExitedAt time.Time `json:"exitedAt,omitzero"`
+	ExitCode int       `json:"exitCode,omitempty"`
+	// Stopped says that the task did not end by itself; TimedOut, that its
+	// deadline was the reason.
+	Stopped  bool `json:"stopped,omitempty"`
+	TimedOut bool `json:"timedOut,omitempty"`
+	// OutOfMemory says that the task failed after the kernel had killed one of
+	// its processes for lack of memory.
+	OutOfMemory bool `json:"outOfMemory,omitempty"`
+	// Error says why the command could not be run or supervised.
+	Error string `json:"error,omitempty"`
+	// LogError says why some output could not be kept.
+	LogError string `json:"logError,omitempty"`
+}

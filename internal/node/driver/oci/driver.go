@@ -1,0 +1,171 @@
+// Package oci runs tasks as containers, through an OCI runtime such as runc or
+// crun, each under a shim of its own.
+package oci
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/node/cgroup"
+	"github.com/berth/berth/internal/node/driver"
+	"github.com/berth/berth/internal/node/nsthread"
+	"github.com/berth/berth/internal/node/shim"
+)
+
+const removeTimeout = 30 * time.Second
+
+// Config sets a driver up.
+type Config struct {
+	// Dir is the driver's own directory.
+	Dir string
+	// Shim and Guest are the paths of berth-shim and berth-guest.
+	Shim, Guest string
+	// Runtime is the program to use. If empty, the first that works of crun and runc.
+	Runtime string
+	Cgroup  cgroup.Parent
+	// Rootless says that this process is root only in a user namespace.
+	Rootless bool
+}
+
+// A Driver implements driver.Driver.
+type Driver struct {
+	config  Config
+	cgroup  cgroup.Parent
+	guest   string
+	runtime []string
+	// starting bounds the containers being made at once: more only slow each other.
+	starting chan struct{}
+
+	mu sync.Mutex // guards shims
+	// shims are our children. Those of an earlier process are init's to reap.
+	shims map[string]*os.Process
+}
+
+// Open returns a driver whose runtime has just run a container, with limits.
+func Open(ctx context.Context, config Config) (*Driver, error) {
+	d := &Driver{
+		config:   config,
+		cgroup:   config.Cgroup,
+		guest:    filepath.Join(config.Dir, "berth-guest"),
+		starting: make(chan struct{}, 4*runtime.NumCPU()),
+		shims:    map[string]*os.Process{},
+	}
+	if err := os.MkdirAll(d.dir(""), 0o700); err != nil {
+		return nil, err
+	}
+	if err := d.installGuest(); err != nil {
+		return nil, fmt.Errorf("install berth-guest: %w", err)
+	}
+	if err := d.chooseRuntime(ctx); err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+// installGuest makes a copy that every user of a container may run, wherever
+// and however Berth was installed.
+func (d *Driver) installGuest() error {
+	program, err := os.ReadFile(d.config.Guest)
+	if err != nil {
+		return err
+	}
+	next := d.guest + ".new"
+	if err := errors.Join(os.WriteFile(next, program, 0o755), os.Chmod(next, 0o755)); err != nil {
+		return err
+	}
+	return os.Rename(next, d.guest)
+}
+
+// Runtime returns the path of the OCI runtime in use.
+func (d *Driver) Runtime() string { return d.runtime[0] }
+
+// Capabilities returns what the driver can enforce.
+func (d *Driver) Capabilities() []model.Capability { return d.cgroup.Capabilities() }
+
+func (d *Driver) dir(id string) string { return filepath.Join(d.config.Dir, "containers", id) }
+
+// Started implements driver.Driver.
+func (d *Driver) Started(id string) bool { return shim.Started(d.dir(id)) }
+
+// Watch implements driver.Driver.
+func (d *Driver) Watch(ctx context.Context, id string) iter.Seq2[driver.Status, error] {
+	return shim.Watch(ctx, d.dir(id))
+}
+
+// Stop implements driver.Driver.
+func (d *Driver) Stop(id string) error { return shim.Stop(d.dir(id)) }
+
+// Kill implements driver.Driver.
+func (d *Driver) Kill(id string) error { return shim.Kill(d.dir(id)) }
+
+// List implements driver.Driver.
+func (d *Driver) List() ([]string, error) {
+	entries, err := os.ReadDir(d.dir(""))
+	ids := make([]string, len(entries))
+	for i, entry := range entries {
+		ids[i] = entry.Name()
+	}
+	return ids, err
+}
+
+// Remove implements driver.Driver. The directory goes last, as it is the record
+// that there is something to remove.
+func (d *Driver) Remove(id string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), removeTimeout)
+	defer cancel()
+	dir := d.dir(id)
+	if err := shim.Kill(dir); err != nil {
+		return err
+	}
+	if err := shim.AwaitExit(ctx, dir); err != nil {
+		return fmt.Errorf("wait for the shim of %s: %w", id, err)
+	}
+	d.reap(id)
+	d.deleteOrphan(ctx, id)
+	if err := d.cgroup.Remove(id); err != nil {
+		return err
+	}
+	return errors.Join(os.RemoveAll(filepath.Join(d.stateDir(), id)), os.RemoveAll(dir))
+}
+
+func (d *Driver) reap(id string) {
+	d.mu.Lock()
+	process := d.shims[id]
+	delete(d.shims, id)
+	d.mu.Unlock()
+	if process != nil {
+		_, _ = process.Wait()
+	}
+}
+
+// deleteOrphan has the runtime kill a container whose shim did not live to. It
+// may fail on a container that was half made, which its cgroup then gives up.
+func (d *Driver) deleteOrphan(ctx context.Context, id string) {
+	if _, err := os.Stat(filepath.Join(d.stateDir(), id)); err != nil {
+		return
+	}
+	config, err := shim.ReadConfig(d.dir(id))
+	if err != nil || len(config.Runtime) == 0 {
+		return
+	}
+	_ = nsthread.Do(func() error {
+		if err := isolateMounts(); err != nil {
+			return err
+		}
+		args := slices.Concat(config.Runtime[1:], []string{"delete", "--force", id})
+		return exec.CommandContext(ctx, config.Runtime[0], args...).Run()
+	})
+}
+
+// stateDir is where the runtime keeps a directory for each container.
+func (d *Driver) stateDir() string { return filepath.Join(d.config.Dir, "state") }

@@ -1,0 +1,134 @@
+package oci
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/internal/node/cgroup"
+	"github.com/berth/berth/internal/node/driver"
+	"github.com/berth/berth/internal/node/nsthread"
+	"github.com/berth/berth/internal/node/rootfs"
+	"github.com/berth/berth/internal/node/shim"
+	"github.com/berth/berth/internal/node/volume"
+)
+
+// Start implements driver.Driver.
+func (d *Driver) Start(ctx context.Context, spec driver.Spec) error {
+	for _, need := range spec.Limits.Needs() {
+		if !slices.Contains(d.Capabilities(), need) {
+			return fmt.Errorf("this node cannot enforce a %s; `berth doctor` names the remedy", need)
+		}
+	}
+	select {
+	case d.starting <- struct{}{}:
+		defer func() { <-d.starting }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	dir := d.dir(spec.ID)
+	if err := os.RemoveAll(dir); err != nil { // what a crash left of an earlier try
+		return err
+	}
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	if err := nsthread.Do(func() error { return d.launch(spec, dir) }); err != nil {
+		return err
+	}
+	for status, err := range shim.Watch(ctx, dir) {
+		if err != nil || !status.StartedAt.IsZero() {
+			break
+		}
+	}
+	return nil
+}
+
+// launch moves the calling thread into the task's network namespace and a new
+// mount namespace, and starts the shim there. Both namespaces, and the root file
+// system with them, last as long as the shim, so no crash can leave them behind.
+func (d *Driver) launch(spec driver.Spec, dir string) error {
+	if err := isolateMounts(); err != nil {
+		return err
+	}
+	if err := unix.Setns(int(spec.Network.Fd()), unix.CLONE_NEWNET); err != nil {
+		return fmt.Errorf("enter the task's network: %w", err)
+	}
+	unix.Umask(0o022) // this thread's alone, by now
+	root, err := rootfs.Mount(dir, spec.LayerRoot, spec.Layers, d.config.Rootless)
+	if err != nil {
+		return err
+	}
+	if err := d.writeBundle(spec, dir, root); err != nil {
+		return err
+	}
+	process, err := shim.Spawn(d.config.Shim, dir, shim.Config{
+		Supervision:  spec.Supervision,
+		ID:           spec.ID,
+		Runtime:      d.runtime,
+		Init:         spec.Init,
+		MemoryEvents: d.cgroup.MemoryEvents(spec.ID),
+	})
+	if err != nil {
+		return fmt.Errorf("start berth-shim: %w", err)
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.shims[spec.ID] = process
+	return nil
+}
+
+// isolateMounts gives the calling thread a mount namespace that follows the
+// host's and changes nothing in it.
+func isolateMounts() error {
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return fmt.Errorf("make a mount namespace: %w", err)
+	}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
+		return fmt.Errorf("detach mounts from the host's: %w", err)
+	}
+	// crun refuses to work on a hybrid host while it can see this.
+	_ = unix.Unmount(cgroup.HybridMount, unix.MNT_DETACH)
+	return nil
+}
+
+func (d *Driver) writeBundle(spec driver.Spec, dir string, root rootfs.Root) error {
+	user, err := root.LookupUser(spec.User)
+	if err != nil {
+		return err
+	}
+	volumes := slices.Clone(spec.Volumes)
+	for _, path := range spec.ScratchVolumes {
+		source, err := volume.Ensure(filepath.Join(dir, "volumes"), path)
+		if err != nil {
+			return err
+		}
+		volumes = append(volumes, driver.Volume{Source: source, Path: path})
+	}
+	for _, v := range volumes {
+		if err := volume.Seed(v.Source, root, v.Path); err != nil {
+			return err
+		}
+	}
+	for name, content := range map[string][]byte{
+		"hostname": []byte(spec.Hostname + "\n"), "hosts": spec.Hosts, "resolv.conf": spec.ResolvConf,
+	} {
+		if err := os.WriteFile(filepath.Join(dir, name), content, 0o644); err != nil {
+			return err
+		}
+	}
+	runtimeSpec, err := d.runtimeSpec(spec, dir, user, volumes)
+	if err != nil {
+		return err
+	}
+	config, err := json.Marshal(runtimeSpec)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, "config.json"), config, 0o600)
+}

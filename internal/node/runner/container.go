@@ -1,0 +1,142 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/node/driver"
+	"github.com/berth/berth/internal/node/health"
+)
+
+// stopGrace is the time between a task's stop signal and its kill.
+const stopGrace = 10 * time.Second
+
+func (t *task) runContainer(ctx context.Context, c *model.Container) ending {
+	d := t.e.host.Driver
+	if !d.Started(t.id) {
+		if t.snapshot().Phase == model.TaskRunning {
+			return failure(model.StepRun, errors.New("the node has lost its record of the container; run the job again"))
+		}
+		starting, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(t.stopping, cancel)()
+		if step, err := t.start(starting, c); err != nil && t.stopping.Err() != nil {
+			return func(s *model.TaskState) { s.Phase = model.TaskStopped }
+		} else if err != nil {
+			return failure(step, err)
+		}
+	}
+	signal := func(send func(string) error) func() {
+		return func() {
+			if err := send(t.id); err != nil {
+				t.e.log.Error("cannot signal a task", "task", t.spec.Name, "error", err)
+			}
+		}
+	}
+	defer context.AfterFunc(t.stopping, signal(d.Stop))()
+	defer context.AfterFunc(t.killing, signal(d.Kill))()
+	return t.watch(ctx, c)
+}
+
+// start fetches the image and launches the container.
+func (t *task) start(ctx context.Context, c *model.Container) (model.Step, error) {
+	img, err := t.e.acquireImage(ctx, c, func(p model.Progress) {
+		t.update(ctx, func(s *model.TaskState) { s.Image, s.Pull = c.Image, p })
+	})
+	if err != nil {
+		return model.StepPull, err
+	}
+	spec, warning, err := t.driverSpec(c, img)
+	if err != nil {
+		return model.StepRun, err
+	}
+	defer spec.Network.Close()
+	t.update(ctx, func(s *model.TaskState) {
+		s.Image, s.ImageDigest, s.Pull = c.Image, img.Digest, model.Progress{}
+		s.Warnings = slices.DeleteFunc([]string{img.Warning, warning}, func(w string) bool { return w == "" })
+	})
+	// Until the server knows that the plan has begun, it would have the plan run
+	// again after a power cut.
+	if err := t.e.reporter.await(ctx, model.AllocationRunning); err != nil {
+		return model.StepRun, err
+	}
+	if err := ctx.Err(); err != nil {
+		return model.StepRun, err
+	}
+	return model.StepRun, t.e.host.Driver.Start(ctx, spec)
+}
+
+// watch follows a started container to its end.
+func (t *task) watch(ctx context.Context, c *model.Container) ending {
+	checked := slices.ContainsFunc(c.Ports, func(p model.Port) bool { return len(p.Checks) > 0 })
+	var checks sync.WaitGroup
+	defer checks.Wait()
+	checking, stopChecking := context.WithCancel(ctx)
+	defer stopChecking()
+	check := sync.OnceFunc(func() { checks.Go(func() { t.awaitHealth(ctx, checking, c.Ports) }) })
+
+	for status, err := range t.e.host.Driver.Watch(ctx, t.id) {
+		observe := func(s *model.TaskState) {
+			s.ContainerID, s.PID, s.StartedAt, s.Restarts = t.id, status.PID, status.StartedAt, status.Restarts
+			s.Ready = s.Ready || !checked && !status.StartedAt.IsZero()
+		}
+		switch {
+		case err != nil:
+			return failure(model.StepRun, err)
+		case status.Exited:
+			return func(s *model.TaskState) {
+				observe(s)
+				concludeContainer(s, status, t.spec.Limits)
+			}
+		case !status.StartedAt.IsZero():
+			t.update(ctx, func(s *model.TaskState) {
+				observe(s)
+				s.Phase = model.TaskRunning
+			})
+			if !t.snapshot().Ready {
+				check()
+			}
+		}
+	}
+	return failure(model.StepRun, errors.New("the driver gave no exit status"))
+}
+
+func (t *task) awaitHealth(ctx, checking context.Context, ports []model.Port) {
+	dial := func(ctx context.Context, port uint16) (net.Conn, error) {
+		return t.e.host.Network.Dial(ctx, t.e.allocation.ID, t.index, port)
+	}
+	err := health.Await(checking, dial, ports, func(reason string) {
+		t.update(ctx, func(s *model.TaskState) { s.Reason = "not ready: " + reason })
+	})
+	if err == nil {
+		t.update(ctx, func(s *model.TaskState) { s.Ready, s.Reason = true, "" })
+	}
+}
+
+func concludeContainer(s *model.TaskState, status driver.Status, limits model.Limits) {
+	s.Phase, s.Reason = model.TaskFailed, fmt.Sprintf("exited with code %d", status.ExitCode)
+	switch {
+	case status.TimedOut:
+		s.Phase, s.Cause = model.TaskStopped, model.CauseTimeout
+	case status.Stopped:
+		s.Phase = model.TaskStopped
+	case status.Error != "":
+		failure(model.StepRun, errors.New(status.Error))(s)
+	case status.ExitCode == 0:
+		s.Phase, s.Reason = model.TaskSucceeded, ""
+	case status.OutOfMemory && limits.Memory > 0:
+		s.Reason = fmt.Sprintf("ran out of memory at its limit of %s; raise it with --memory or in meta.berth", model.FormatBytes(limits.Memory))
+	case status.OutOfMemory:
+		s.Reason = "ran out of memory: it has no limit, and the machine had no more; state its need with --memory"
+	}
+	s.EndedAt, s.ExitCode, s.OutOfMemory = status.ExitedAt, status.ExitCode, status.OutOfMemory
+	if status.LogError != "" {
+		s.Warnings = append(slices.Clip(s.Warnings), "part of the log was lost: "+status.LogError)
+	}
+}

@@ -1,0 +1,185 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/internal/flow"
+	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/node/logs"
+)
+
+// An execution carries out a graph's steps. One goroutine owns it, and each
+// task that has begun has another, which speaks through updates.
+type execution struct {
+	*Runner
+	plan     *model.Plan
+	graph    *graph
+	journal  *journal
+	deadline time.Time
+	images   imageCache
+	// journaledCause is the plan's cause as the journal has it.
+	journaledCause model.Cause
+
+	active   map[int]*task
+	updates  chan model.TaskState
+	working  sync.WaitGroup
+	cleaning sync.WaitGroup
+}
+
+// run returns the plan's outcome, which means nothing if the context has ended.
+// It calls report once there is something to tell the server.
+func (e *execution) run(ctx context.Context, report func()) model.Outcome {
+	if err := e.open(ctx); err != nil {
+		return model.Outcome{At: time.Now(), Cause: model.CauseNodeDown, Reason: err.Error()}
+	}
+	defer e.journal.close()
+	defer e.working.Wait()
+	e.reporter.setStatus(func(s *model.Status) { s.Phase = model.AllocationRunning })
+
+	var expired <-chan time.Time
+	if !e.deadline.IsZero() {
+		expired = time.After(time.Until(e.deadline))
+	}
+	for _, state := range e.graph.tasks {
+		if state.Phase != model.TaskPending && !state.Phase.Ended() {
+			e.launch(ctx, state)
+		}
+	}
+	for !e.advance(ctx) {
+		report()
+		select {
+		case state := <-e.updates:
+			e.record(state)
+		case <-e.wanted:
+		case <-expired:
+			e.graph.end(model.CauseTimeout)
+		case <-ctx.Done():
+			return model.Outcome{}
+		}
+	}
+	return e.graph.outcome(time.Now())
+}
+
+// open loads the plan, and the journal if the plan has been begun.
+func (e *execution) open(ctx context.Context) (err error) {
+	id := e.allocation.ID
+	if e.plan, err = e.session.Plan(ctx, id); err != nil {
+		return err
+	}
+	e.graph, e.active, e.updates = newGraph(e.plan), map[int]*task{}, make(chan model.TaskState)
+	path := filepath.Join(e.host.Dir, id, "journal")
+	entries, err := readJournal(path, e.host.Boot)
+	fresh := len(entries) == 0
+	if err == nil && fresh && e.allocation.Status.Phase != model.AllocationAssigned {
+		return errors.New("the machine restarted, or lost its record of the job, while the job ran; run it again or allow --retries")
+	}
+	if err == nil {
+		err = os.MkdirAll(filepath.Dir(path), 0o700)
+	}
+	if err == nil {
+		e.journal, err = openJournal(path, fresh)
+	}
+	if err == nil && fresh {
+		entries = []entry{{Boot: e.host.Boot, TakenAt: time.Now()}}
+		err = e.journal.append(entries[0])
+	}
+	if err != nil {
+		return fmt.Errorf("the node cannot keep a record of the job: %w", err)
+	}
+	if e.plan.Timeout > 0 {
+		e.deadline = entries[0].TakenAt.Add(e.plan.Timeout)
+	}
+	for _, entry := range entries {
+		if entry.Cause != "" {
+			e.graph.end(entry.Cause)
+		}
+		if t := entry.Task; t != nil && t.Index >= 0 && t.Index < len(e.plan.Tasks) {
+			e.reporter.setTask(e.graph.observe(*t))
+		}
+	}
+	return nil
+}
+
+// advance takes every step that is due, and reports whether the plan is done.
+func (e *execution) advance(ctx context.Context) (done bool) {
+	want := e.currentWant()
+	if want != model.WantRun {
+		e.graph.end(model.CauseOwner)
+	}
+	if !e.deadline.IsZero() && time.Now().After(e.deadline) {
+		e.graph.end(model.CauseTimeout)
+	}
+	for changed := true; changed; {
+		if e.graph.cause != e.journaledCause {
+			e.journaledCause = e.graph.cause
+			e.write(entry{Cause: e.graph.cause})
+		}
+		var steps []step
+		steps, done = e.graph.next()
+		changed = false
+		for _, s := range steps {
+			switch {
+			case s.stop && want == model.WantKill:
+				e.active[s.task].kill()
+			case s.stop:
+				e.active[s.task].stop()
+			case s.start:
+				e.begin(ctx, s.task)
+			default:
+				e.record(s.state)
+				changed = true
+			}
+		}
+	}
+	return done
+}
+
+func (e *execution) begin(ctx context.Context, index int) {
+	// Followers open the log as soon as they hear of the task. If it cannot be
+	// made, the task will say so when it tries to use it.
+	_ = logs.Create(e.host.LogDir(e.allocation.ID, index))
+	state := model.TaskState{Index: index, Phase: model.TaskStarting, BeganAt: time.Now()}
+	e.record(state)
+	e.launch(ctx, state)
+}
+
+// launch starts the goroutine of a task, which may be under way from before.
+func (e *execution) launch(ctx context.Context, state model.TaskState) {
+	action, err := flow.Resolve(e.plan, state.Index, flow.Scope{
+		Job: e.allocation.Owner, Node: e.allocation.Node, Namespace: e.allocation.Namespace,
+		Results: func(i int) (map[string]model.Result, bool) {
+			return e.graph.tasks[i].Results, e.graph.tasks[i].Phase.Ended()
+		},
+	})
+	t := newTask(ctx, e, state)
+	e.active[state.Index] = t
+	e.working.Go(func() { t.run(ctx, action, err) })
+}
+
+// record takes a task's new state into the graph, the journal and the report.
+func (e *execution) record(state model.TaskState) {
+	before := &e.graph.tasks[state.Index]
+	advanced := state.Phase != before.Phase || state.Ready != before.Ready || state.ImageDigest != before.ImageDigest
+	state = e.graph.observe(state)
+	if advanced {
+		e.write(entry{Task: &state})
+	}
+	e.reporter.setTask(state)
+	if t := e.active[state.Index]; t != nil && state.Phase.Ended() {
+		// The container's exit status is in the journal now, so it may go.
+		delete(e.active, state.Index)
+		e.cleaning.Go(t.clean)
+	}
+}
+
+func (e *execution) write(entry entry) {
+	if err := e.journal.append(entry); err != nil {
+		e.log.Error("cannot write the journal; the job will not survive a restart of the server", "error", err)
+	}
+}

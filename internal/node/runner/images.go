@@ -1,0 +1,86 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/berth/berth/internal/image"
+	"github.com/berth/berth/internal/model"
+)
+
+// An imageCache resolves each of a plan's images once, so that its tasks agree
+// on what a tag means and the registry is not asked for every one of them.
+type imageCache struct {
+	mu      sync.Mutex // guards fetches
+	fetches map[imageKey]*fetch
+}
+
+type imageKey struct {
+	name       string
+	credential model.Credential
+}
+
+type fetch struct {
+	done  chan struct{}
+	image image.Image
+	err   error
+}
+
+func (e *execution) acquireImage(ctx context.Context, c *model.Container, progress func(model.Progress)) (image.Image, error) {
+	key := imageKey{name: c.Image}
+	request := image.Request{Reference: c.Image, Credentials: e.plan.Credentials, Holder: e.allocation.ID, Progress: progress}
+	if c.Credential != nil {
+		// What an op brings is meant for its image, however it spells the server.
+		key.credential = *c.Credential
+		key.credential.Registry = ""
+		request.Credentials, request.Private = []model.Credential{key.credential}, true
+	}
+	return e.images.get(ctx, key, func() (image.Image, error) { return e.host.Images.Acquire(ctx, request) })
+}
+
+// get shares a failure only with those who were waiting for it. Only the caller
+// that did the work gets the image's warning.
+func (c *imageCache) get(ctx context.Context, key imageKey, acquire func() (image.Image, error)) (image.Image, error) {
+	for {
+		f, mine := c.claim(key)
+		if mine {
+			img, err := acquire()
+			f.image, f.err = img, err
+			f.image.Warning = ""
+			if err != nil {
+				c.forget(key)
+			}
+			close(f.done)
+			return img, err
+		}
+		select {
+		case <-f.done:
+		case <-ctx.Done():
+			return image.Image{}, ctx.Err()
+		}
+		if !errors.Is(f.err, context.Canceled) {
+			return f.image, f.err
+		}
+	}
+}
+
+func (c *imageCache) claim(key imageKey) (f *fetch, mine bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if f, ok := c.fetches[key]; ok {
+		return f, false
+	}
+	if c.fetches == nil {
+		c.fetches = map[imageKey]*fetch{}
+	}
+	f = &fetch{done: make(chan struct{})}
+	c.fetches[key] = f
+	return f, true
+}
+
+func (c *imageCache) forget(key imageKey) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.fetches, key)
+}

@@ -1,0 +1,134 @@
+// Package runner takes one allocation through its life on a node: it runs the
+// plan's graph, reports, hands the logs over and cleans up. It journals its
+// progress, so a later process resumes where this one was killed, and no task
+// runs twice.
+package runner
+
+import (
+	"context"
+	"log/slog"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/internal/image"
+	"github.com/berth/berth/internal/link"
+	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/node/driver"
+	"github.com/berth/berth/internal/node/logs"
+	"github.com/berth/berth/internal/node/network"
+)
+
+// The pause between tries of what must succeed in the end.
+const (
+	firstRetry   = 100 * time.Millisecond
+	longestRetry = 30 * time.Second
+)
+
+// A Host is what the runners of a node share.
+type Host struct {
+	// Dir has a directory for each allocation, made first and removed last.
+	Dir string
+	// Boot tells this boot of the machine from others.
+	Boot string
+	// LogLimit bounds each task's log, in bytes.
+	LogLimit int64
+
+	Driver  driver.Driver
+	Images  *image.Store
+	Network *network.Manager
+	Logs    *logs.Watcher
+	Log     *slog.Logger
+}
+
+// LogDir returns where a task's log is until its allocation is released.
+func (h *Host) LogDir(allocation string, task int) string {
+	return filepath.Join(h.logsDir(allocation), strconv.Itoa(task))
+}
+
+func (h *Host) logsDir(allocation string) string { return filepath.Join(h.Dir, allocation, "logs") }
+
+func (h *Host) volumesDir(allocation string) string {
+	return filepath.Join(h.Dir, allocation, "volumes")
+}
+
+// A Runner runs one allocation.
+type Runner struct {
+	host       *Host
+	session    link.Session
+	allocation model.Allocation // as first assigned
+	log        *slog.Logger
+	reporter   *reporter
+	wanted     chan struct{}
+
+	mu   sync.Mutex // guards want
+	want model.Want
+}
+
+// New returns the runner of an allocation, which may have run here before.
+func New(host *Host, session link.Session, a model.Allocation) *Runner {
+	r := &Runner{host: host, session: session, allocation: a, log: host.Log.With("allocation", a.ID), wanted: make(chan struct{}, 1)}
+	r.reporter = newReporter(a, func(ctx context.Context, report model.Report) error {
+		return r.persist(ctx, "report", func() error { return session.Report(ctx, report) })
+	})
+	r.Update(a)
+	return r
+}
+
+// Update passes on a new generation of the allocation.
+func (r *Runner) Update(a model.Allocation) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.want = max(r.want, a.Want)
+	notify(r.wanted)
+	r.reporter.setStatus(func(s *model.Status) { s.Generation = max(s.Generation, a.Generation) })
+}
+
+func (r *Runner) currentWant() model.Want {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.want
+}
+
+// Run returns once the allocation is released, or when the context ends, in
+// which case its tasks run on.
+func (r *Runner) Run(ctx context.Context) {
+	var reporting sync.WaitGroup
+	defer reporting.Wait()
+	report := sync.OnceFunc(func() { reporting.Go(func() { r.reporter.run(ctx) }) })
+
+	if r.allocation.Status.Phase < model.AllocationFinished {
+		e := &execution{Runner: r}
+		outcome := e.run(ctx, report)
+		if ctx.Err() == nil {
+			r.reporter.setStatus(func(s *model.Status) { s.Phase, s.Outcome = model.AllocationFinished, outcome })
+			report()
+		}
+		e.cleaning.Wait()
+	}
+	report()
+	// The journal may go only when the server knows the outcome.
+	if r.reporter.await(ctx, model.AllocationFinished) != nil {
+		return
+	}
+	if r.persist(ctx, "clean up", func() error { return r.release(ctx) }) == nil {
+		r.reporter.setStatus(func(s *model.Status) { s.Phase = model.AllocationReleased })
+	}
+}
+
+// persist repeats do until it succeeds or the context ends.
+func (r *Runner) persist(ctx context.Context, what string, do func() error) error {
+	for pause := firstRetry; ; pause = min(2*pause, longestRetry) {
+		err := do()
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		r.log.Warn("cannot "+what, "error", err, "retry_in", pause)
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}

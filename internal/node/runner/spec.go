@@ -1,0 +1,122 @@
+package runner
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/internal/image"
+	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/node/driver"
+	"github.com/berth/berth/internal/node/network"
+	"github.com/berth/berth/internal/node/volume"
+)
+
+const (
+	defaultPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	localHosts  = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
+)
+
+// driverSpec makes the container's volumes and network. The caller closes the
+// spec's Network.
+func (t *task) driverSpec(c *model.Container, img image.Image) (spec driver.Spec, warning string, err error) {
+	if spec, err = applyImage(c, img); err != nil {
+		return spec, "", err
+	}
+	host := t.e.host
+	spec.ID, spec.Init, spec.Limits = t.id, !t.spec.NoInit, t.spec.Limits
+	spec.Supervision = driver.Supervision{
+		LogDir: t.logDir, LogLimit: host.LogLimit,
+		StopSignal: img.Config.StopSignal, Grace: stopGrace, Deadline: t.e.deadline, Restart: c.Restart,
+	}
+	for _, mount := range c.Volumes {
+		source, err := t.e.volume(mount.Name)
+		if err != nil {
+			return spec, "", err
+		}
+		spec.Volumes = append(spec.Volumes, driver.Volume{Source: source, Path: mount.Path})
+	}
+
+	if t.e.plan.Network == model.NetworkNone {
+		spec.Hosts = fmt.Appendf(nil, "%s127.0.1.1\t%s\n", localHosts, c.Hostname)
+		spec.Network, err = network.Isolated()
+		return spec, "", err
+	}
+	attachment, err := host.Network.Attach(t.e.allocation.ID, t.index, append([]string{c.Hostname}, c.Aliases...))
+	if err != nil {
+		return spec, "", fmt.Errorf("connect to the job's network: %w", err)
+	}
+	spec.Network, spec.ResolvConf = attachment.Namespace, attachment.ResolvConf
+	spec.Hosts = fmt.Appendf(nil, "%s%s\t%s\n", localHosts, attachment.Address, c.Hostname)
+	if err := host.Network.Outbound(); err != nil {
+		warning = "no access to the outside: " + err.Error()
+	}
+	return spec, warning, nil
+}
+
+func (e *execution) volume(name string) (string, error) {
+	dir, err := volume.Ensure(e.host.volumesDir(e.allocation.ID), name)
+	if err != nil {
+		return "", fmt.Errorf("make the volume %q: %w", name, err)
+	}
+	return dir, nil
+}
+
+// applyImage fills in what the container leaves to its image, as Docker does.
+func applyImage(c *model.Container, img image.Image) (driver.Spec, error) {
+	config := img.Config
+	entrypoint, command := c.Entrypoint, c.Command
+	if len(entrypoint) == 0 {
+		entrypoint = config.Entrypoint
+		if len(command) == 0 {
+			command = config.Command
+		}
+	} else if len(entrypoint) == 1 && entrypoint[0] == "" {
+		entrypoint = nil // the way to run a command without the image's entrypoint
+	}
+	spec := driver.Spec{
+		Hostname: c.Hostname, LayerRoot: img.LayerRoot, Layers: img.Layers, User: config.User, SharedMemory: c.SharedMemory,
+		Args:    slices.Concat(entrypoint, command),
+		Env:     environment(c, config.Env),
+		WorkDir: path.Join("/", config.WorkDir, c.WorkDir),
+	}
+	if len(spec.Args) == 0 {
+		return spec, errors.New("the image " + c.Image + " has no command of its own; give one")
+	}
+	if path.IsAbs(c.WorkDir) {
+		spec.WorkDir = path.Clean(c.WorkDir)
+	}
+	for _, at := range config.Volumes {
+		at = path.Join("/", at)
+		if at != "/" && !slices.ContainsFunc(c.Volumes, func(v model.VolumeMount) bool { return path.Clean(v.Path) == at }) {
+			spec.ScratchVolumes = append(spec.ScratchVolumes, at)
+		}
+	}
+	return spec, nil
+}
+
+// environment keeps the image's order. A later value replaces an earlier one.
+func environment(c *model.Container, fromImage []string) []string {
+	all := slices.Concat([]string{defaultPath, "HOSTNAME=" + c.Hostname}, fromImage)
+	for _, name := range slices.Sorted(maps.Keys(c.Env)) {
+		all = append(all, name+"="+c.Env[name])
+	}
+	var env []string
+	positions := map[string]int{}
+	for _, variable := range all {
+		name, _, valid := strings.Cut(variable, "=")
+		if !valid || name == "" {
+			continue
+		}
+		if i, seen := positions[name]; seen {
+			env[i] = variable
+			continue
+		}
+		positions[name] = len(env)
+		env = append(env, variable)
+	}
+	return env
+}

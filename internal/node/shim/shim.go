@@ -1,0 +1,123 @@
+// Package shim is the small process that stands between the node and one
+// container. It holds the container's output, exit status, deadline and restart
+// policy, so that none of them depends on the node's agent being alive.
+//
+// The two meet in the container's directory:
+//
+//	shim.json  the Config, written once by the agent
+//	status     the latest driver.Status, rewritten in place under a file lock
+//	events     a FIFO that the shim pokes after each status; at its end of file the shim is gone
+//	control    a FIFO that takes one-byte commands
+//
+// No process id is recorded, so none can be mistaken for a later process.
+package shim
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/internal/node/driver"
+)
+
+const (
+	configFile  = "shim.json"
+	statusFile  = "status"
+	eventsFIFO  = "events"
+	controlFIFO = "control"
+
+	// The FIFOs are inherited, so that a shim counts as alive from its fork.
+	eventsFD  = 3
+	controlFD = 4
+
+	commandStop = 's'
+	commandKill = 'k'
+
+	// statusSize is one page, which is written whole or not at all and needs no
+	// new room on a disk that has filled since.
+	statusSize = 4096
+	// maxMessage keeps two messages within statusSize even if JSON escapes them all.
+	maxMessage = 300
+)
+
+// Config tells a shim what to run. The directory is also the OCI bundle.
+type Config struct {
+	driver.Supervision
+	ID string `json:"id"`
+	// Runtime is the OCI runtime with its global flags.
+	Runtime []string `json:"runtime"`
+	// Init says that the container's first process is berth-guest.
+	Init bool `json:"init,omitempty"`
+	// MemoryEvents is the cgroup file that counts out-of-memory kills, if any does.
+	MemoryEvents string `json:"memoryEvents,omitempty"`
+}
+
+// ReadConfig returns the Config that the shim in dir was given.
+func ReadConfig(dir string) (config Config, err error) {
+	data, err := os.ReadFile(filepath.Join(dir, configFile))
+	if err != nil {
+		return config, err
+	}
+	if err := json.Unmarshal(data, &config); err != nil {
+		return config, fmt.Errorf("read %s: %w", configFile, err)
+	}
+	return config, nil
+}
+
+func writeStatus(dir string, status driver.Status) error {
+	status.Error, status.LogError = shorten(status.Error), shorten(status.LogError)
+	data, err := json.Marshal(status)
+	if err != nil {
+		return err
+	}
+	page := bytes.Repeat([]byte{' '}, statusSize)
+	copy(page, data)
+	f, err := os.OpenFile(filepath.Join(dir, statusFile), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	if err = unix.Flock(int(f.Fd()), unix.LOCK_EX); err == nil {
+		_, err = f.WriteAt(page, 0)
+		_ = unix.Flock(int(f.Fd()), unix.LOCK_UN)
+	}
+	return errors.Join(err, f.Close())
+}
+
+// readStatus returns the zero status if the shim has written none.
+func readStatus(dir string) (status driver.Status, written bool, err error) {
+	f, err := os.Open(filepath.Join(dir, statusFile))
+	if errors.Is(err, os.ErrNotExist) {
+		return status, false, nil
+	}
+	if err != nil {
+		return status, false, err
+	}
+	defer f.Close()
+	if err := unix.Flock(int(f.Fd()), unix.LOCK_SH); err != nil {
+		return status, false, err
+	}
+	// Closing would not unlock while a forked child still shares the file.
+	defer func() { _ = unix.Flock(int(f.Fd()), unix.LOCK_UN) }()
+	page := make([]byte, statusSize)
+	n, _ := f.ReadAt(page, 0)
+	if n == 0 {
+		return status, false, nil
+	}
+	if err := json.Unmarshal(page[:n], &status); err != nil {
+		return status, true, fmt.Errorf("the container's status record is damaged: %w", err)
+	}
+	return status, true, nil
+}
+
+// shorten keeps the end of a message, where runtimes put the cause.
+func shorten(message string) string {
+	if len(message) > maxMessage {
+		return "…" + message[len(message)-maxMessage:]
+	}
+	return message
+}

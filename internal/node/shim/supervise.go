@@ -1,0 +1,128 @@
+package shim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/node/driver"
+	"github.com/berth/berth/internal/node/logs"
+)
+
+// The pause before a restart doubles, and starts over after a steady run.
+const (
+	firstPause   = 100 * time.Millisecond
+	longestPause = time.Minute
+	steadyRun    = 10 * time.Second
+)
+
+type supervisor struct {
+	Config
+	dir    string
+	log    *logs.Writer
+	status driver.Status
+	// stop ends when the container is to be signalled, and kill when it is to be
+	// killed. kill never ends before stop.
+	stop, kill context.Context
+}
+
+// Run is the shim's whole life. The process must have been started by Spawn.
+func Run(dir string) error {
+	unix.CloseOnExec(eventsFD)
+	unix.CloseOnExec(controlFD)
+	config, err := ReadConfig(dir)
+	if err != nil {
+		return err
+	}
+	s := &supervisor{Config: config, dir: dir}
+	// The runtime exits once the container runs, which then becomes our child.
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return fmt.Errorf("become a subreaper: %w", err)
+	}
+	if err := errors.Join(unix.SetNonblock(eventsFD, true), unix.SetNonblock(controlFD, true)); err != nil {
+		return err
+	}
+	if s.log, err = logs.NewWriter(s.LogDir, s.LogLimit); err != nil {
+		return err
+	}
+	defer s.listen()()
+	// From this record on the task counts as started, and is never started again.
+	if err := s.publish(); err != nil {
+		return err
+	}
+
+	s.supervise()
+	if err := s.log.Close(); err != nil {
+		s.status.LogError = err.Error()
+	}
+	s.status.Exited, s.status.ExitedAt = true, time.Now()
+	s.status.TimedOut = s.status.Stopped && errors.Is(s.stop.Err(), context.DeadlineExceeded)
+	return errors.Join(s.publish(), s.deleteContainer())
+}
+
+// listen sets up stop and kill.
+func (s *supervisor) listen() (done func()) {
+	kill, killNow := context.WithCancel(context.Background())
+	// Catching these also keeps a container from inheriting them as ignored.
+	stop, stopNow := signal.NotifyContext(kill, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
+	s.kill, s.stop = kill, stop
+	cancelDeadline := func() {}
+	if !s.Deadline.IsZero() {
+		s.stop, cancelDeadline = context.WithDeadline(stop, s.Deadline)
+	}
+	context.AfterFunc(s.stop, func() { time.AfterFunc(s.Grace, killNow) })
+	control := os.NewFile(controlFD, controlFIFO)
+	go func() {
+		for command := make([]byte, 1); ; {
+			if _, err := control.Read(command); err != nil {
+				return
+			}
+			if command[0] == commandKill {
+				killNow()
+			} else {
+				stopNow()
+			}
+		}
+	}()
+	return cancelDeadline
+}
+
+func (s *supervisor) publish() error {
+	err := writeStatus(s.dir, s.status)
+	_, _ = unix.Write(eventsFD, []byte{0}) // a full FIFO wakes its reader just as well
+	return err
+}
+
+// supervise runs the container until it stays down.
+func (s *supervisor) supervise() {
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		began := time.Now()
+		if err := s.runOnce(); err != nil {
+			s.status.Error, s.status.ExitCode = err.Error(), model.ExitCodeNotRun
+			s.status.Stopped = s.kill.Err() != nil
+		}
+		if s.status.Stopped || s.status.Error != "" || !s.Restart.Wants(s.status.ExitCode, s.status.Restarts) {
+			return
+		}
+		if time.Since(began) > steadyRun {
+			pause = firstPause
+		}
+		if err := s.deleteContainer(); err != nil {
+			s.status.Error = err.Error()
+			return
+		}
+		select {
+		case <-s.stop.Done():
+			s.status.Stopped = true
+			return
+		case <-time.After(pause):
+			s.status.Restarts++
+		}
+	}
+}
