@@ -1,0 +1,94 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/internal/node/cgroup"
+)
+
+// privateState hides the places outside their data roots where Docker and
+// Podman keep state, so that the machine's own are neither used nor changed.
+func (l *lab) privateState() error {
+	parent, err := cgroup.Open(filepath.Base(l.dir))
+	if err != nil {
+		return err
+	}
+	l.cgroup = parent.Path
+	l.onClose(func() error { return parent.Remove("") })
+	for _, dir := range []string{"/run", "/opt", "/var/lib", "/etc/docker", "/etc/cni"} {
+		err := unix.Mount("tmpfs", dir, "tmpfs", 0, "mode=755")
+		if errors.Is(err, unix.ENOENT) {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		l.onClose(func() error { return unix.Unmount(dir, unix.MNT_DETACH) })
+	}
+	return nil
+}
+
+// docker starts an engine that has the image, and returns its client.
+func (l *lab) docker(ctx context.Context) ([]string, error) {
+	tools := os.Getenv("BERTH_TOOLS")
+	path := "PATH=" + filepath.Join(tools, "docker.io/usr/bin") + ":" + filepath.Join(tools, "docker.io/usr/sbin") + ":" +
+		filepath.Join(tools, "containerd/usr/bin") + ":/usr/sbin:/usr/bin:/sbin:/bin"
+	host := "unix://" + l.path("docker.sock")
+	if err := os.WriteFile(l.path("daemon.json"), []byte(`{"deprecated-key-path": "`+l.path("key.json")+`"}`), 0o600); err != nil {
+		return nil, err
+	}
+	client := []string{"env", path, "docker", "--config", l.path("docker-config"), "--host", host}
+	engine := []string{
+		"env", path, "dockerd", "--host", host, "--config-file", l.path("daemon.json"), "--pidfile", l.path("docker.pid"),
+		"--data-root", l.path("docker"), "--exec-root", "/run/docker", "--exec-opt", "native.cgroupdriver=cgroupfs",
+		"--cgroup-parent", l.cgroup,
+	}
+	if _, err := l.daemon(ctx, engine, with(client, "info")); err != nil {
+		return nil, err
+	}
+	_, err := output(ctx, with(client, "import", l.archive, image)...)
+	return client, err
+}
+
+// podman returns a Podman that has the image.
+func (l *lab) podman(ctx context.Context) ([]string, error) {
+	podman := []string{
+		"env", "podman", "--root", l.path("podman"), "--runroot", "/run/podman", "--runtime", "runc",
+		"--cgroup-manager", "cgroupfs", "--events-backend", "file",
+	}
+	l.onClose(func() error {
+		_ = unix.Unmount(l.path("podman/overlay"), unix.MNT_DETACH) // it is there only after a run
+		return nil
+	})
+	_, err := output(ctx, with(podman, "import", l.archive, image)...)
+	return podman, err
+}
+
+// runc returns a command that runs args on a ready root, with runc's default
+// configuration: no seccomp, no overlay and no network beyond loopback.
+func (l *lab) runc(ctx context.Context, args ...string) ([]string, error) {
+	if _, err := output(ctx, "runc", "spec", "--bundle", l.dir); err != nil {
+		return nil, err
+	}
+	text, err := os.ReadFile(l.path("config.json"))
+	if err != nil {
+		return nil, err
+	}
+	var spec specs.Spec
+	if err := json.Unmarshal(text, &spec); err != nil {
+		return nil, err
+	}
+	spec.Process.Args, spec.Process.Terminal = args, false
+	if text, err = json.Marshal(spec); err != nil {
+		return nil, err
+	}
+	command := []string{"env", "runc", "--root", l.path("runc"), "run", "--bundle", l.dir, filepath.Base(l.dir)}
+	return command, os.WriteFile(l.path("config.json"), text, 0o600)
+}
