@@ -70,7 +70,9 @@ func Run(dir string) error {
 func (s *supervisor) listen() (done func()) {
 	kill, killNow := context.WithCancel(context.Background())
 	// Catching these also keeps a container from inheriting them as ignored.
-	stop, stopNow := signal.NotifyContext(kill, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
+	// They stay caught to the end, or one could kill a shim in mid-stop.
+	signalled, _ := signal.NotifyContext(kill, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
+	stop, stopNow := context.WithCancel(signalled)
 	s.kill, s.stop = kill, stop
 	cancelDeadline := func() {}
 	if !s.Deadline.IsZero() {
