@@ -136,6 +136,9 @@ func concludeContainer(s *model.TaskState, status driver.Status, limits model.Li
 		s.Reason = "ran out of memory: it has no limit, and the machine had no more; state its need with --memory"
 	}
 	s.EndedAt, s.ExitCode, s.OutOfMemory = status.ExitedAt, status.ExitCode, status.OutOfMemory
+	if s.Phase == model.TaskFailed && s.ExitCode == 0 {
+		s.ExitCode = model.ExitCodeNotRun // as when a restart fails after a clean exit
+	}
 	if status.LogError != "" {
 		s.Warnings = append(slices.Clip(s.Warnings), "part of the log was lost: "+status.LogError)
 	}

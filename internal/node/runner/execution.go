@@ -25,6 +25,8 @@ type execution struct {
 	images   imageCache
 	// journaledCause is the plan's cause as the journal has it.
 	journaledCause model.Cause
+	// obeyed is the want that the tasks have been told of.
+	obeyed model.Want
 
 	active   map[int]*task
 	updates  chan model.TaskState
@@ -95,12 +97,10 @@ func (e *execution) open(ctx context.Context) (err error) {
 	if e.plan.Timeout > 0 {
 		e.deadline = entries[0].TakenAt.Add(e.plan.Timeout)
 	}
-	for _, entry := range entries {
-		if entry.Cause != "" {
-			e.graph.end(entry.Cause)
-		}
-		if t := entry.Task; t != nil && t.Index >= 0 && t.Index < len(e.plan.Tasks) {
-			e.reporter.setTask(e.graph.observe(*t))
+	e.graph.replay(entries)
+	for _, state := range e.graph.tasks {
+		if state.Phase != model.TaskPending {
+			e.reporter.setTask(state)
 		}
 	}
 	return nil
@@ -109,8 +109,10 @@ func (e *execution) open(ctx context.Context) (err error) {
 // advance takes every step that is due, and reports whether the plan is done.
 func (e *execution) advance(ctx context.Context) (done bool) {
 	want := e.currentWant()
-	if want != model.WantRun {
+	if want != e.obeyed {
+		e.obeyed = want
 		e.graph.end(model.CauseOwner)
+		e.graph.review() // a kill concerns the tasks that are stopping already
 	}
 	if !e.deadline.IsZero() && time.Now().After(e.deadline) {
 		e.graph.end(model.CauseTimeout)

@@ -2,20 +2,42 @@ package runner
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/berth/berth/internal/model"
 )
 
 // A graph decides what happens next in a plan, from the states of its tasks
-// alone. It does no I/O, so it resumes from any recorded states.
+// alone. It does no I/O, so it resumes from any recorded states. A change costs
+// only as much as the tasks that it concerns, however large the plan.
 type graph struct {
 	plan  *model.Plan
 	tasks []model.TaskState
 	// cause, once set, ends the whole plan.
 	cause model.Cause
-	// stages indexes the tasks that may not have ended, by stage.
-	stages [][]int
+
+	links  []links // by task
+	stages []stage
+	// current is the first stage that may have tasks that have not ended.
+	current int
+	// due has the tasks whose circumstances have changed since the last steps.
+	due []int
+}
+
+type stage struct {
+	tasks []int
+	open  int // how many have not ended
+}
+
+// links are a task's place among its dependencies and dependents.
+type links struct {
+	dependents []int
+	// unready counts the dependencies that have not been ready.
+	unready int
+	// ended is the first dependency that ended, and lost the first that did so
+	// without being ready. Either is -1 if there is none.
+	ended, lost int
 }
 
 // A step is something to do to a task: start it, stop it, or record that it
@@ -28,21 +50,49 @@ type step struct {
 }
 
 func newGraph(plan *model.Plan) *graph {
-	g := &graph{plan: plan, tasks: make([]model.TaskState, len(plan.Tasks))}
+	g := &graph{plan: plan, tasks: make([]model.TaskState, len(plan.Tasks)), links: make([]links, len(plan.Tasks))}
 	for i := range plan.Tasks {
+		task, l := &plan.Tasks[i], &g.links[i]
 		g.tasks[i].Index = i
-		for stage := plan.Tasks[i].Stage; len(g.stages) <= stage; {
-			g.stages = append(g.stages, nil)
+		l.unready, l.ended, l.lost = len(task.DependsOn), -1, -1
+		for _, d := range task.DependsOn {
+			g.links[d].dependents = append(g.links[d].dependents, i)
 		}
-		g.stages[plan.Tasks[i].Stage] = append(g.stages[plan.Tasks[i].Stage], i)
+		for len(g.stages) <= task.Stage {
+			g.stages = append(g.stages, stage{})
+		}
+		s := &g.stages[task.Stage]
+		s.tasks, s.open = append(s.tasks, i), s.open+1
 	}
+	g.review()
 	return g
+}
+
+// review makes next consider every task of the current stage, and so repeat the
+// stops that are under way.
+func (g *graph) review() {
+	if g.current < len(g.stages) {
+		g.due = append(g.due, g.stages[g.current].tasks...)
+	}
+}
+
+// replay brings a new graph to where a journal left off.
+func (g *graph) replay(entries []entry) {
+	for _, e := range entries {
+		if e.Cause != "" {
+			g.end(e.Cause)
+		}
+		if t := e.Task; t != nil && t.Index >= 0 && t.Index < len(g.tasks) {
+			g.observe(*t)
+		}
+	}
 }
 
 // end ends the plan, unless it is ending already.
 func (g *graph) end(cause model.Cause) {
 	if g.cause == "" {
 		g.cause = cause
+		g.review()
 	}
 }
 
@@ -66,30 +116,53 @@ func (g *graph) observe(state model.TaskState) model.TaskState {
 	if state.Phase == model.TaskFailed && g.plan.FailFast {
 		g.end(model.CauseFailFast)
 	}
-	g.tasks[state.Index] = state
+	g.set(state)
 	return state
 }
 
-// next returns the steps that are due, and whether every task has ended. A stop
-// is repeated until its task has ended.
-func (g *graph) next() (steps []step, done bool) {
-	for len(g.stages) > 0 {
-		open := g.stages[0][:0]
-		for _, i := range g.stages[0] {
-			if g.tasks[i].Phase.Ended() {
-				continue
-			}
-			open = append(open, i)
-			if s, due := g.stepFor(i); due {
-				steps = append(steps, s)
-			}
-		}
-		if g.stages[0] = open; len(open) > 0 {
-			return steps, false
-		}
-		g.stages = g.stages[1:]
+// set stores a task's state and passes any news in it on to its dependents.
+func (g *graph) set(state model.TaskState) {
+	before := &g.tasks[state.Index]
+	readied, ended := state.Ready && !before.Ready, state.Phase.Ended() && !before.Phase.Ended()
+	*before = state
+	if ended {
+		g.stages[g.plan.Tasks[state.Index].Stage].open--
+	} else if !readied {
+		return
 	}
-	return nil, true
+	for _, i := range g.links[state.Index].dependents {
+		l := &g.links[i]
+		if readied {
+			l.unready--
+		}
+		if ended && l.ended < 0 {
+			l.ended = state.Index
+		}
+		if ended && !state.Ready && l.lost < 0 {
+			l.lost = state.Index
+		}
+		g.due = append(g.due, i)
+	}
+}
+
+// next returns the steps that have become due, which the caller must take, and
+// whether every task has ended. A stop may be given more than once.
+func (g *graph) next() (steps []step, done bool) {
+	for g.current < len(g.stages) && g.stages[g.current].open == 0 {
+		g.current++
+		g.review()
+	}
+	slices.Sort(g.due)
+	for _, i := range slices.Compact(g.due) {
+		if g.plan.Tasks[i].Stage != g.current || g.tasks[i].Phase.Ended() {
+			continue
+		}
+		if s, due := g.stepFor(i); due {
+			steps = append(steps, s)
+		}
+	}
+	g.due = g.due[:0]
+	return steps, g.current == len(g.stages)
 }
 
 func (g *graph) stepFor(i int) (step, bool) {
@@ -97,20 +170,14 @@ func (g *graph) stepFor(i int) (step, bool) {
 	if g.tasks[i].Phase != model.TaskPending {
 		return step{task: i, stop: true}, cause != ""
 	}
-	ready := true
-	for _, d := range g.plan.Tasks[i].DependsOn {
-		if dependency := &g.tasks[d]; dependency.Ready {
-			continue
-		} else if dependency.Phase.Ended() && g.cause == "" {
-			reason := fmt.Sprintf("never started: %q ended without being ready", g.plan.Tasks[d].Name)
-			return step{task: i, state: model.TaskState{Index: i, Phase: model.TaskSkipped, Reason: reason}}, true
-		}
-		ready = false
+	if d := g.links[i].lost; d >= 0 && g.cause == "" {
+		reason := fmt.Sprintf("never started: %q ended without being ready", g.plan.Tasks[d].Name)
+		return step{task: i, state: model.TaskState{Index: i, Phase: model.TaskSkipped, Reason: reason}}, true
 	}
 	if cause != "" {
 		return step{task: i, state: model.TaskState{Index: i, Phase: model.TaskStopped, Cause: cause}}, true
 	}
-	return step{task: i, start: true}, ready
+	return step{task: i, start: true}, g.links[i].unready == 0
 }
 
 // stopCause returns why a task should not be running, if it should not.
@@ -123,12 +190,8 @@ func (g *graph) stopCause(i int) model.Cause {
 
 // endedDependency returns a task whose end stops task i, or -1.
 func (g *graph) endedDependency(i int) int {
-	if task := &g.plan.Tasks[i]; task.StopWithDependencies {
-		for _, d := range task.DependsOn {
-			if g.tasks[d].Phase.Ended() {
-				return d
-			}
-		}
+	if g.plan.Tasks[i].StopWithDependencies {
+		return g.links[i].ended
 	}
 	return -1
 }
@@ -158,7 +221,9 @@ func (g *graph) outcome(now time.Time) model.Outcome {
 			outcome.ExitCode = t.ExitCode
 			outcome.Reason = fmt.Sprintf("op %q %s", g.plan.Tasks[t.Index].Name, t.Reason)
 		}
-		if t.Phase == model.TaskStopped && t.Cause == g.cause {
+		// A task's cause differs from the plan's if its shim enforced the deadline
+		// before the runner heard of a stop.
+		if t.Phase == model.TaskStopped && t.Cause != model.CauseDependency {
 			outcome.Cause = g.cause
 		}
 	}
