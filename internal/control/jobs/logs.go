@@ -42,8 +42,13 @@ func (s *Service) Logs(ctx context.Context, q LogQuery, sink LogSink) error {
 	}
 	if q.Attempt == 0 {
 		q.Attempt = max(len(job.Allocations), 1)
-	} else if q.Attempt < 0 || q.Attempt > job.Retries+1 {
+	} else if q.Attempt < 0 || q.Attempt > job.Retries+1 || job.Phase.Ended() && q.Attempt > max(len(job.Allocations), 1) {
 		return model.Refuse(model.ErrNotFound, fmt.Errorf("job %s has no attempt %d", job.ID, q.Attempt))
+	}
+	for task, offset := range q.Offsets {
+		if offset < 0 {
+			return model.Refuse(model.ErrInvalid, fmt.Errorf("the offset for op %q is negative", task))
+		}
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	r := &logReader{service: s, query: q, sink: sink, fail: cancel}
@@ -107,10 +112,11 @@ func (r *logReader) selectTasks(plan *model.Plan) error {
 // advance takes up each unread task that has begun.
 func (r *logReader) advance(ctx context.Context, v *View) error {
 	var waiting []int
+	seen := len(r.unread)
 	for n, i := range r.unread {
 		task, state := &v.Plan.Tasks[i], v.Tasks[i]
 		if len(waiting) > 0 && task.Stage > v.Plan.Tasks[waiting[0]].Stage {
-			waiting = append(waiting, r.unread[n:]...)
+			seen = n
 			break
 		}
 		if state.Phase == model.TaskPending {
@@ -136,7 +142,9 @@ func (r *logReader) advance(ctx context.Context, v *View) error {
 			return err
 		}
 	}
-	r.unread = waiting
+	// The later stages stay where they are: a plan may have thousands.
+	r.unread = r.unread[seen-len(waiting):]
+	copy(r.unread, waiting)
 	return nil
 }
 
