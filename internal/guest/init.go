@@ -16,8 +16,9 @@ const (
 	// Path is where containers see berth-guest. It is on /dev's tmpfs, so the
 	// image's own files show no trace of it.
 	Path = "/dev/.berth-guest"
-	// The first arguments of berth-guest that select Init and Pause.
-	CommandInit  = "init"
+	// CommandInit is the first argument of berth-guest that selects Init.
+	CommandInit = "init"
+	// CommandPause is the one that selects Pause.
 	CommandPause = "pause"
 	// Threads is the most that Init adds to a container's count of pids.
 	Threads = 8
