@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"runtime"
+	"strings"
 
 	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
@@ -98,7 +99,9 @@ func noSubcommand(cmd *cobra.Command, args []string) error {
 	}
 	cmd.SuggestionsMinimumDistance = 2
 	if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
-		return fmt.Errorf("there is no command %q; did you mean `%s %s`?", args[0], cmd.CommandPath(), similar[0])
+		// They come in no order of likeness, so all are named.
+		names := strings.Join(similar, "` or `"+cmd.CommandPath()+" ")
+		return fmt.Errorf("there is no command %q; did you mean `%s %s`?", args[0], cmd.CommandPath(), names)
 	}
 	return usageError(cmd, fmt.Errorf("there is no command %q", args[0]))
 }

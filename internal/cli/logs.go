@@ -110,13 +110,17 @@ func (b *lineBuffer) lines(out, data []byte) []byte {
 		b.partial = b.partial[:0]
 	}
 	for line := range bytes.Lines(data) {
+		text := bytes.TrimRight(line, "\r\n")
+		if len(text) > 0 && bytes.HasSuffix(b.partial, []byte("\r")) {
+			emit(nil)
+		}
+		for i := bytes.IndexByte(text, '\r'); i >= 0; i = bytes.IndexByte(text, '\r') {
+			emit(text[:i+1])
+			text, line = text[i+1:], line[i+1:]
+		}
 		if line[len(line)-1] == '\n' {
 			emit(line)
 			continue
-		}
-		if i := bytes.LastIndexByte(line[:len(line)-1], '\r'); i >= 0 {
-			emit(line[:i+1])
-			line = line[i+1:]
 		}
 		if b.partial = append(b.partial, line...); len(b.partial) > maxPartialLine {
 			emit([]byte("\n"))

@@ -1,0 +1,44 @@
+package cli
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/spf13/pflag"
+)
+
+func loadSettings(t *testing.T, file string, background bool, args ...string) (ServerConfig, error) {
+	t.Helper()
+	h, flags := home(t.TempDir()), pflag.NewFlagSet("", pflag.ContinueOnError)
+	s := addSettings(flags)
+	if err := errors.Join(os.WriteFile(h.path(settingsFile), []byte(file), 0o600), flags.Parse(args)); err != nil {
+		t.Fatal(err)
+	}
+	return s.load(h, background)
+}
+
+func TestFlagsWinOverTheSettingsFileAndThatOverDefaults(t *testing.T) {
+	for file, want := range map[string]ServerConfig{
+		"": {Runtime: "runc", LogLimit: defaultLogLimit, IdleExit: backgroundIdleExit},
+		"runtime: crun\ncpu: 1.5\nmemory: 2G\nlog-limit: 1M\nidle-exit: 0": {Runtime: "runc", LogLimit: 1 << 20, MilliCPU: 1500, Memory: 2 << 30},
+	} {
+		got, err := loadSettings(t, file, true, "--runtime", "runc")
+		if diff := cmp.Diff(want, got); diff != "" || err != nil {
+			t.Errorf("%q: %v (-want +got):\n%s", file, err, diff)
+		}
+	}
+}
+
+func TestBadSettingIsNamed(t *testing.T) {
+	for file, want := range map[string]string{
+		"cpus: 2": `"cpus" is not a setting`, "cpu: many": "number of cores", "- runc": "lines such as",
+		"log-limit: 1K": "at least 1M", "idle-exit: -1s": "negative",
+	} {
+		if _, err := loadSettings(t, file, false); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q gives %v, want %q", file, err, want)
+		}
+	}
+}
