@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -29,6 +30,9 @@ func probe(ctx context.Context, client *http.Client, port uint16, check model.He
 		err = probeWebSocket(ctx, client, origin, check.ExpectedText)
 	} else {
 		err = probeHTTP(ctx, client, origin, check)
+	}
+	if withAddress, ok := errors.AsType[*net.OpError](err); ok {
+		return withAddress.Err // the local port would make each failure look new
 	}
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		return withURL.Err
