@@ -43,6 +43,9 @@ type Session interface {
 type Node interface {
 	// ReadLog yields a task's log. It may fail with ErrLogGone at any point.
 	ReadLog(ctx context.Context, request LogRequest) iter.Seq2[model.LogChunk, error]
+	// HoldLogs treats each task that begins before release is called as if a
+	// lossless reader had its log open, until one really does.
+	HoldLogs(allocation string) (release func())
 	Images
 }
 

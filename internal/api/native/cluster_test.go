@@ -98,6 +98,8 @@ type scriptedNode struct {
 	handedOver chan struct{}
 }
 
+func (scriptedNode) HoldLogs(string) func() { return func() {} }
+
 func (n scriptedNode) ReadLog(ctx context.Context, _ link.LogRequest) iter.Seq2[model.LogChunk, error] {
 	return func(yield func(model.LogChunk, error) bool) {
 		if !yield(model.LogChunk{Stream: model.Stdout, Data: []byte("hello ")}, nil) {

@@ -57,6 +57,9 @@ func (s *Service) Logs(ctx context.Context, q LogQuery, sink LogSink) error {
 		cancel(err)
 	}
 	err = cmp.Or(r.followers.Wait(), err)
+	if r.release != nil {
+		r.release()
+	}
 	if err != nil {
 		err = context.Cause(ctx) // the first failure, not the cancellations it caused
 	}
@@ -72,6 +75,8 @@ type logReader struct {
 	// unread indexes the tasks that have not been taken up, in order of stage.
 	unread []int
 	stage  int
+	// release, once set, ends the hold on the logs that have not been taken up.
+	release func()
 
 	mu   sync.Mutex // guards calls of sink
 	sink LogSink
@@ -88,6 +93,9 @@ func (r *logReader) run(ctx context.Context, job string) error {
 				return err
 			}
 			first = false
+		}
+		if q := r.query; q.Lossless && q.Task == "" && r.release == nil && v.Allocation.ID != "" {
+			r.release = r.service.Nodes.HoldLogs(v.Allocation)
 		}
 		if err := r.advance(ctx, v); err != nil || len(r.unread) == 0 || !r.query.Follow {
 			return err

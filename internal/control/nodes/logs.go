@@ -66,6 +66,15 @@ func (r *Registry) ReadLog(ctx context.Context, a model.Allocation, request link
 	}
 }
 
+// HoldLogs is link.Node's HoldLogs, on a's node if that is connected.
+func (r *Registry) HoldLogs(a model.Allocation) (release func()) {
+	node, err := r.node(a.Node)
+	if err != nil {
+		return func() {}
+	}
+	return node.HoldLogs(a.ID)
+}
+
 func (r *Registry) readStored(allocation string, task int, offset int64, yield func(model.LogChunk, error) bool) error {
 	stored, err := r.logs.Open(allocation, strconv.Itoa(task))
 	if errors.Is(err, fs.ErrNotExist) {

@@ -28,6 +28,8 @@ type logNode struct {
 	log iter.Seq2[model.LogChunk, error]
 }
 
+func (logNode) HoldLogs(string) func() { return func() {} }
+
 func (n logNode) ReadLog(context.Context, link.LogRequest) iter.Seq2[model.LogChunk, error] {
 	return n.log
 }

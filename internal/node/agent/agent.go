@@ -86,3 +86,6 @@ func (a *Agent) discardStrays(assigned []model.Allocation) {
 func (a *Agent) ReadLog(ctx context.Context, request link.LogRequest) iter.Seq2[model.LogChunk, error] {
 	return a.host.ReadLog(ctx, request)
 }
+
+// HoldLogs implements link.Node.
+func (a *Agent) HoldLogs(allocation string) (release func()) { return a.host.HoldLogs(allocation) }

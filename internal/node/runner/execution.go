@@ -146,6 +146,7 @@ func (e *execution) begin(ctx context.Context, index int) {
 	// Followers open the log as soon as they hear of the task. If it cannot be
 	// made, the task will say so when it tries to use it.
 	_ = logs.Create(e.host.LogDir(e.allocation.ID, index))
+	e.host.holdLog(e.allocation.ID, index)
 	state := model.TaskState{Index: index, Phase: model.TaskStarting, BeganAt: time.Now()}
 	e.record(state)
 	e.launch(ctx, state)

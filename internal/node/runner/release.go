@@ -83,6 +83,9 @@ func (h *Host) ReadLog(ctx context.Context, request link.LogRequest) iter.Seq2[m
 		reader, err := h.Logs.Open(h.LogDir(request.Allocation, request.Task), request)
 		if err == nil {
 			defer reader.Close()
+			if request.Lossless {
+				h.unholdLog(request.Allocation, request.Task)
+			}
 			err = reader.Each(ctx, func(chunk model.LogChunk) bool { return yield(chunk, nil) })
 		}
 		if err != nil {

@@ -40,6 +40,8 @@ type Host struct {
 	Network *network.Manager
 	Logs    *logs.Watcher
 	Log     *slog.Logger
+
+	holds logHolds
 }
 
 // LogDir returns where a task's log is until its allocation is released.

@@ -159,6 +159,7 @@ func (t *task) collect(ctx context.Context) <-chan collected {
 func (t *task) clean() {
 	t.kill()
 	host := t.e.host
+	host.unholdLog(t.e.allocation.ID, t.index)
 	if err := errors.Join(host.Network.Detach(t.e.allocation.ID, t.index), host.Driver.Remove(t.id)); err != nil {
 		t.e.log.Warn("cannot clean up after a task", "task", t.spec.Name, "error", err)
 	}
