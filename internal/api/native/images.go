@@ -76,6 +76,7 @@ func (s imageService) RemoveImage(ctx context.Context, r *berthv1.RemoveImageReq
 	if err != nil {
 		return nil, err
 	}
+	s.nodes.AwaitCleanUp(ctx) // a job that has just ended may still hold the image
 	return &berthv1.RemoveImageResponse{}, images.RemoveImage(ctx, r.GetName())
 }
 
@@ -84,6 +85,7 @@ func (s imageService) PruneImages(ctx context.Context, r *berthv1.PruneImagesReq
 	if err != nil {
 		return nil, err
 	}
+	s.nodes.AwaitCleanUp(ctx)
 	removed, freed, err := images.PruneImages(ctx, r.GetAll())
 	return &berthv1.PruneImagesResponse{Removed: wireImages(removed...), FreedBytes: freed}, err
 }

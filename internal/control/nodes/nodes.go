@@ -89,7 +89,7 @@ func (r *Registry) Summarize(ctx context.Context) (summary Summary, err error) {
 }
 
 // AwaitCleanUp gives the nodes a little while to release what has finished, so
-// that a server that stops leaves as little as it can to the next.
+// that its images are free and a server that stops leaves little to the next.
 func (r *Registry) AwaitCleanUp(ctx context.Context) {
 	for deadline := time.Now().Add(cleanUpPatience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
 		if summary, err := r.Summarize(ctx); err != nil || summary.Finished == 0 {
