@@ -174,7 +174,11 @@ func (h home) spawnServer() (<-chan error, error) {
 	go func() {
 		cause := fmt.Sprint(server.Wait())
 		if all, _ := os.ReadFile(path); int64(len(all)) > earlier {
-			cause = strings.TrimPrefix(strings.TrimSpace(string(all[earlier:])), "berth: ")
+			// Its last words may follow lines of its log.
+			cause = strings.TrimSpace(string(all[earlier:]))
+			if _, last, found := strings.Cut("\n"+cause, "\nberth: "); found {
+				cause = last
+			}
 		}
 		exited <- fmt.Errorf("the server cannot start: %s\n`berth doctor` checks this machine", cause)
 	}()
