@@ -1,0 +1,66 @@
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+)
+
+// examples has a test for each file in the examples directory.
+func examples() map[string]func(b *berth, file string) {
+	return map[string]func(*berth, string){
+		"hello.yaml": func(b *berth, file string) {
+			b.do("run", file).exits(0).prints("hello | hello, world\n")
+			b.do("run", file, "--var", "NAME=you").exits(0).prints("hello | hello, you\n")
+		},
+		"pipeline.json": func(b *berth, file string) {
+			b.do("run", file).exits(0).shows("wrote 100 numbers", "the numbers add up to 5050")
+			equal(b.t, "ops", b.latest().states(),
+				"volume=succeeded generate=succeeded serve=succeeded sum=succeeded sidecar=stopped report=succeeded")
+		},
+		"retries.yaml": func(b *berth, file string) {
+			b.do("run", file).exits(0).prints("flaky | try 1\nflaky | try 2\nflaky | try 3\n")
+		},
+	}
+}
+
+func (b *berth) testExample(name string) {
+	text, err := os.ReadFile(filepath.Join(repository, "examples", name))
+	check(b.t, err)
+	b.importImage("berth-demo", imageWith(b.t))
+	examples()[name](b, b.write(name, string(text)))
+}
+
+func TestEveryExampleIsValidAndHasATest(t *testing.T) {
+	dir, err := filepath.Abs(filepath.Join(repository, "examples"))
+	check(t, err)
+	files, err := os.ReadDir(dir)
+	check(t, err)
+	b := newCLI(t, setup{})
+	for _, file := range files {
+		if examples()[file.Name()] == nil {
+			t.Errorf("examples/%s has no test; add one to examples()", file.Name())
+		} else {
+			equal(t, "warnings", b.do("validate", "--strict", filepath.Join(dir, file.Name())).exits(0).stderr, "")
+		}
+	}
+}
+
+func TestExamplesRun(t *testing.T) {
+	t.Parallel()
+	b := newBerth(t)
+	for name := range examples() {
+		t.Run(name, func(t *testing.T) { b.in(t).testExample(name) })
+	}
+}
+
+func TestDemoNeedsNoSetUp(t *testing.T) {
+	t.Parallel()
+	b := newBerthWith(t, setup{cold: true})
+	check(t, os.Remove(filepath.Join(b.home, "settings.yaml")))
+	demo := exec.Command(filepath.Join(repository, "scripts", "demo"))
+	demo.Env = append(b.env, binVariable+"="+os.Getenv(binVariable))
+	start(t, demo).wait().exits(0).shows("the numbers add up to 5050", "Next, try")
+	b.do("run", "--image", "berth-demo", "--", "echo", "hello").exits(0).prints("hello\n")
+}
