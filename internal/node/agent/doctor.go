@@ -15,6 +15,13 @@ import (
 	"github.com/berth/berth/internal/node/network"
 )
 
+const (
+	logoutWarning = "systemd stops the server and its jobs when your last session ends"
+	lingerRemedy  = `sudo loginctl enable-linger "$USER"`
+	// A server learns which limits hold only when it starts.
+	thenRestart = " && berth server stop"
+)
+
 // Inspect reports what can be learnt of the machine without running a container.
 func Inspect() []model.Finding {
 	who := model.Finding{Subject: "user", Level: model.FindingOK, Detail: "root"}
@@ -45,7 +52,10 @@ func Try(ctx context.Context, dir, runtime string) []model.Finding {
 		return []model.Finding{problem(err)}
 	}
 	parent, noCgroup := cgroup.Open("berth-" + instance(dir))
-	findings := []model.Finding{limitsFinding(parent, noCgroup)}
+	findings := []model.Finding{limitsFinding(parent, noCgroup, holder.Rootless())}
+	if endsAtLogout(parent) {
+		findings = append(findings, model.Finding{Subject: "logout", Level: model.FindingWarning, Detail: logoutWarning, Remedy: lingerRemedy})
+	}
 	if containers, err := openDriver(ctx, dir, runtime, programs, parent); err != nil {
 		findings = append(findings, problem(err))
 	} else {
@@ -70,7 +80,7 @@ func openDriver(ctx context.Context, dir, runtime string, programs companions, p
 	})
 }
 
-func limitsFinding(parent cgroup.Parent, noCgroup error) model.Finding {
+func limitsFinding(parent cgroup.Parent, noCgroup error, rootless bool) model.Finding {
 	f := model.Finding{Subject: "limits", Level: model.FindingOK, Detail: "cgroup v1"}
 	if parent.Unified {
 		f.Detail = "cgroup v2"
@@ -90,15 +100,17 @@ func limitsFinding(parent cgroup.Parent, noCgroup error) model.Finding {
 		f.Detail += " (" + noCgroup.Error() + ")"
 	}
 	switch {
-	case !holder.Rootless():
+	case errors.Is(noCgroup, cgroup.ErrOccupied):
+		f.Remedy = "move that cgroup's processes into a child of it before Berth starts; in a unit, DelegateSubgroup=main does so from systemd 254"
+	case !rootless:
 		f.Remedy = "boot with cgroup_enable=memory on the kernel's command line; inside a container, have it delegate its cgroup"
 	case !parent.Unified:
 		f.Remedy = "run Berth with sudo, or boot with systemd.unified_cgroup_hierarchy=1 on the kernel's command line"
 	case noCgroup != nil:
-		f.Remedy = `sudo apt-get install dbus-user-session && sudo loginctl enable-linger "$USER", and log in again`
+		f.Remedy = "sudo apt-get install dbus-user-session && " + lingerRemedy + thenRestart + "  # then log in again"
 	default:
 		f.Remedy = `sudo mkdir -p /etc/systemd/system/user@.service.d && printf '[Service]\nDelegate=cpu memory pids\n' | ` +
-			`sudo tee /etc/systemd/system/user@.service.d/delegate.conf && sudo systemctl daemon-reload, and log in again`
+			`sudo tee /etc/systemd/system/user@.service.d/delegate.conf && sudo systemctl daemon-reload` + thenRestart
 	}
 	return f
 }

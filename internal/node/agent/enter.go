@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/user"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -55,6 +57,12 @@ func enterUserScope() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
 	trial := exec.CommandContext(ctx, scope[0], append(scope[1:], "true")...)
+	trial.Env = os.Environ()
+	// su, sudo and cron do not say where the instance is. One that does not
+	// linger is no home for them: it ends with some other login.
+	if uid := strconv.Itoa(os.Getuid()); os.Getenv("XDG_RUNTIME_DIR") == "" && lingers(uid) {
+		trial.Env = append(trial.Env, "XDG_RUNTIME_DIR=/run/user/"+uid)
+	}
 	if trial.Run() != nil {
 		return nil // the node runs without limits, and says so
 	}
@@ -62,7 +70,25 @@ func enterUserScope() error {
 	if err != nil {
 		return err
 	}
-	return syscall.Exec(trial.Path, slices.Concat(scope, []string{self}, os.Args[1:]), append(os.Environ(), scopeMarker+"=1"))
+	return syscall.Exec(trial.Path, slices.Concat(scope, []string{self}, os.Args[1:]), append(trial.Environ(), scopeMarker+"=1"))
+}
+
+// lingers reports whether a user's systemd instance outlives the user's logins.
+// It reads logind's record, as loginctl does not work in a user namespace.
+func lingers(uid string) bool {
+	name := os.Getenv("USER") // without cgo, Go does not see a directory service
+	if account, err := user.LookupId(uid); err == nil {
+		name = account.Username
+	}
+	info, err := os.Stat(filepath.Join("/var/lib/systemd/linger", name))
+	return err == nil && !info.IsDir()
+}
+
+// endsAtLogout reports whether systemd will stop the node and its tasks when the
+// user's last session ends.
+func endsAtLogout(parent cgroup.Parent) bool {
+	uid, ok := parent.SystemdUser()
+	return ok && !lingers(uid)
 }
 
 // companions are the programs that are installed beside berth.

@@ -73,6 +73,8 @@ func (a *Agent) open(ctx context.Context, c Config) error {
 	}
 	if a.cgroup, err = cgroup.Open("berth-" + instance(c.Dir)); err != nil {
 		c.Log.Warn("jobs with limits will be refused", "reason", err)
+	} else if endsAtLogout(a.cgroup) {
+		c.Log.Warn(logoutWarning, "fix", lingerRemedy)
 	}
 	containers, err := openDriver(ctx, c.Dir, c.Runtime, programs, a.cgroup)
 	if err != nil {

@@ -29,6 +29,10 @@ const (
 	removeTimeout = 10 * time.Second
 )
 
+// ErrOccupied means that the cgroup which this user controls cannot hand its
+// controllers down. Version 2 allows that only to one without processes.
+var ErrOccupied = errors.New("holds processes, so no cgroup below it can have limits")
+
 // A Parent is the cgroup of a node. The zero value stands for having none.
 type Parent struct {
 	// Path starts at the root of the hierarchy.
@@ -40,6 +44,7 @@ type Parent struct {
 // Open makes the cgroup of this name in the highest place that this user may:
 // the root for root, or a subtree that has been delegated. If there is no such
 // place, the error says why and the Parent is usable but has no Path.
+// With ErrOccupied it has a Path, to confine devices by, but sets no limits.
 func Open(name string) (Parent, error) {
 	if Unified() {
 		return openUnified(name)
@@ -72,14 +77,23 @@ func openUnified(name string) (Parent, error) {
 	if err := mkdir(mountPoint + p.Path); err != nil {
 		return Parent{Unified: true}, err
 	}
+	if occupied(mountPoint + base) {
+		return p, fmt.Errorf("the cgroup %s %w", base, ErrOccupied)
+	}
 	for _, controller := range []string{"cpu", "memory", "pids"} {
-		// The base refuses if it is not the root and holds processes.
-		_ = enable(base, controller)
+		_ = enable(base, controller) // fails for one that was not delegated
 		if enable(p.Path, controller) == nil {
 			p.controllers = append(p.controllers, controller)
 		}
 	}
 	return p, nil
+}
+
+// occupied reports whether a cgroup has processes and is not the machine's root,
+// which alone lacks a type. The root that a container sees has one.
+func occupied(dir string) bool {
+	procs, _ := os.ReadFile(filepath.Join(dir, "cgroup.procs"))
+	return len(procs) > 0 && unix.Access(filepath.Join(dir, "cgroup.type"), unix.F_OK) == nil
 }
 
 // Delegated returns the highest version 2 cgroup above this process, or its
@@ -110,6 +124,17 @@ func mkdir(dir string) error {
 		return err
 	}
 	return unix.Access(dir, unix.W_OK)
+}
+
+// SystemdUser returns the id of the user whose systemd instance the cgroup lies
+// in, and ends with.
+func (p Parent) SystemdUser() (uid string, ok bool) {
+	for step := range strings.SplitSeq(p.Path, "/") {
+		if unit, ok := strings.CutPrefix(step, "user@"); ok {
+			return strings.CutSuffix(unit, ".service")
+		}
+	}
+	return "", false
 }
 
 // Capabilities lists the limits that hold in this cgroup.
