@@ -44,6 +44,10 @@ func (b *berth) testKilledServer() {
 	b.do("job", "wait", fresh).exits(0)
 	b.do("job", "logs", fresh).prints("once\n")
 	equal(t, "pid after the restart", b.awaitRunning(talker, 0).PID, talking.PID)
+	// A container that was just starting could not have mounted such a file.
+	mounts, err := os.ReadFile(fmt.Sprintf("/proc/%d/mountinfo", talking.PID))
+	check(t, err)
+	equal(t, "the new server replaced a file that the container mounts", strings.Contains(string(mounts), "//deleted"), false)
 	b.release(talking)
 	log := b.do("job", "logs", "-f", talker).exits(0)
 	last, err := strconv.Atoi(strings.TrimSpace(log.stderr))

@@ -126,7 +126,7 @@ func (d *Driver) mounts(s driver.Spec, dir string, volumes []driver.Volume) []sp
 		special("tmpfs", "/dev/shm", "noexec", "nodev", "mode=1777", fmt.Sprintf("size=%d", cmp.Or(s.SharedMemory, 64<<20))),
 		special("mqueue", "/dev/mqueue", "noexec", "nodev"),
 		special("sysfs", "/sys", "noexec", "nodev", "ro"),
-		bind(d.guest, guest.Path, "ro", "nosuid", "nodev"),
+		bind(filepath.Join(dir, filepath.Base(d.guest)), guest.Path, "ro", "nosuid", "nodev"),
 	}
 	if d.cgroup.Path != "" {
 		mounts = append(mounts, special("cgroup", "/sys/fs/cgroup", "noexec", "nodev", "relatime", "ro"))

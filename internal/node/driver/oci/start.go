@@ -122,6 +122,10 @@ func (d *Driver) writeBundle(spec driver.Spec, dir string, root rootfs.Root) err
 			return err
 		}
 	}
+	// The next server replaces d.guest, perhaps while the runtime is mounting it.
+	if err := os.Link(d.guest, filepath.Join(dir, filepath.Base(d.guest))); err != nil {
+		return err
+	}
 	runtimeSpec, err := d.runtimeSpec(spec, dir, user, volumes)
 	if err != nil {
 		return err
