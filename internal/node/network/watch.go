@@ -17,6 +17,11 @@ import (
 // dying, can cause.
 const refreshPause = 200 * time.Millisecond
 
+// relayPause comes before a dead relay is replaced. systemd stops a unit by
+// signalling all its processes once, and would wait 90 seconds for a relay that
+// the server started on its way out.
+const relayPause = 2 * time.Second
+
 // refresh brings the hub's rules and the uplink in line with the host. It fails
 // only if the rules do. One runs at a time: first Open's, then maintain's.
 func (m *Manager) refresh(ctx context.Context) error {
@@ -64,7 +69,12 @@ func (m *Manager) notify() {
 
 func (m *Manager) supervise(ctx context.Context, relay *detached.Process) {
 	m.workers.Go(func() {
-		if relay.Wait(ctx) == nil {
+		if relay.Wait(ctx) != nil {
+			return
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(relayPause):
 			m.notify()
 		}
 	})
