@@ -55,7 +55,11 @@ func connect(t *testing.T, node link.Node) (*Registry, link.Session) {
 	l := ledger.New(memory{Allocations: []model.Allocation{mine(), {ID: "theirs", Node: "other", Generation: 1}}}, time.Now)
 	done := make(chan error)
 	go func() { done <- l.Run(t.Context()) }()
-	t.Cleanup(func() { <-done })
+	t.Cleanup(func() {
+		if err := <-done; err != nil {
+			t.Error(err)
+		}
+	})
 	r := NewRegistry(l, nil, blob.Dir(t.TempDir()))
 	session, err := r.Connect(t.Context(), model.Node{ID: "n"}, node)
 	if err != nil {

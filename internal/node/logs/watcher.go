@@ -52,7 +52,10 @@ func (w *Watcher) dispatch() {
 			wake(w.followers[event.Name])
 			wake(w.followers[filepath.Dir(event.Name)])
 			w.mu.Unlock()
-		case <-w.events.Errors: // events were lost
+		case lost := <-w.events.Errors:
+			if lost == nil {
+				return // it has been closed
+			}
 			w.mu.Lock()
 			for _, followers := range w.followers {
 				wake(followers)
