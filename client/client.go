@@ -26,11 +26,16 @@ type Config struct {
 
 // A Client is safe for concurrent use. Its errors carry a connect.Code.
 type Client struct {
-	Jobs   berthv1connect.JobServiceClient
-	Images berthv1connect.ImageServiceClient
-	Server berthv1connect.ServerServiceClient
+	Jobs      berthv1connect.JobServiceClient
+	Images    berthv1connect.ImageServiceClient
+	Server    berthv1connect.ServerServiceClient
+	Endpoints berthv1connect.EndpointServiceClient
+	Files     berthv1connect.FileServiceClient
+	Pools     berthv1connect.PoolServiceClient
+	Tokens    berthv1connect.TokenServiceClient
 
-	transport *http.Transport
+	// Calls that stream both ways need HTTP/2, and the others are faster without.
+	transport, duplex *http.Transport
 }
 
 // New returns a client, which connects when it is first used.
@@ -48,15 +53,26 @@ func New(c Config) (*Client, error) {
 		MaxIdleConnsPerHost: 16,
 		ReadBufferSize:      64 << 10,
 	}
+	duplex := transport.Clone()
+	duplex.Protocols = new(http.Protocols)
+	duplex.Protocols.SetUnencryptedHTTP2(true)
 	const base = "http://berth"
 	httpClient, plain := &http.Client{Transport: transport}, connect.WithAcceptCompression("gzip", nil, nil)
 	return &Client{
 		Jobs:      berthv1connect.NewJobServiceClient(httpClient, base, plain),
 		Images:    berthv1connect.NewImageServiceClient(httpClient, base, plain),
 		Server:    berthv1connect.NewServerServiceClient(httpClient, base, plain),
+		Endpoints: berthv1connect.NewEndpointServiceClient(&http.Client{Transport: duplex}, base, plain),
+		Files:     berthv1connect.NewFileServiceClient(httpClient, base, plain),
+		Pools:     berthv1connect.NewPoolServiceClient(httpClient, base, plain),
+		Tokens:    berthv1connect.NewTokenServiceClient(httpClient, base, plain),
 		transport: transport,
+		duplex:    duplex,
 	}, nil
 }
 
 // Close closes the connections that are not in use.
-func (c *Client) Close() { c.transport.CloseIdleConnections() }
+func (c *Client) Close() {
+	c.transport.CloseIdleConnections()
+	c.duplex.CloseIdleConnections()
+}

@@ -10,6 +10,7 @@ import (
 	"github.com/berth/berth/internal/cli"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/agent"
+	"github.com/berth/berth/internal/node/gpu"
 )
 
 // version is set by the linker.
@@ -29,7 +30,11 @@ func nodeDir(home string) string { return filepath.Join(home, "node") }
 
 func (machine) Enter(home string) error { return agent.Enter(nodeDir(home)) }
 
-func (machine) Inspect() []cli.Finding { return findings(agent.Inspect()) }
+func gpuConfig(c cli.ServerConfig) gpu.Config { return gpu.Config{Offer: c.GPUs, SpecDirs: c.CDIDirs} }
+
+func (machine) Inspect(ctx context.Context, c cli.ServerConfig) []cli.Finding {
+	return findings(agent.Inspect(ctx, gpuConfig(c)))
+}
 
 func (machine) Try(ctx context.Context, scratch, runtime string) []cli.Finding {
 	return findings(agent.Try(ctx, nodeDir(scratch), runtime))

@@ -6,16 +6,26 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
 	"github.com/berth/berth/internal/api/native"
+	"github.com/berth/berth/internal/api/nosana"
 	"github.com/berth/berth/internal/cli"
+	"github.com/berth/berth/internal/control/access"
+	"github.com/berth/berth/internal/control/authority"
+	"github.com/berth/berth/internal/control/endpoints"
+	"github.com/berth/berth/internal/control/files"
 	"github.com/berth/berth/internal/control/jobs"
 	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/control/nodes"
+	"github.com/berth/berth/internal/control/pools"
+	"github.com/berth/berth/internal/gateway"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/agent"
+	"github.com/berth/berth/internal/node/download"
+	"github.com/berth/berth/internal/outbound"
 	"github.com/berth/berth/internal/store"
 	"github.com/berth/berth/internal/store/blob"
 )
@@ -23,69 +33,162 @@ import (
 // localNode is the id of the node inside the server.
 const localNode = "local"
 
-// Serve starts the parts from the store upwards, and stops them in reverse.
+// A server starts its parts from the store upwards, and stops them in reverse.
+type server struct {
+	config cli.ServerConfig
+	log    *slog.Logger
+	// stop ends Serve.
+	stop context.CancelFunc
+	undo []func() error
+
+	listeners listeners
+	outbound  *outbound.Policy
+	node      *agent.Agent
+	store     *store.Store
+	ledger    *ledger.Ledger
+	api       native.Config
+}
+
 func (machine) Serve(ctx context.Context, config cli.ServerConfig) (err error) {
-	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
 	syscall.Umask(0o022) // whatever the shell had that happened to start us
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	undo := func(step func() error) { err = errors.Join(err, step()) }
-
-	dir := filepath.Join(config.Home, "server")
-	if err := errors.Join(os.MkdirAll(dir, 0o700), os.MkdirAll(nodeDir(config.Home), 0o700)); err != nil {
-		return err
+	s := &server{config: config, log: slog.New(slog.NewTextHandler(os.Stderr, nil)), stop: stop}
+	defer func() {
+		for _, undo := range slices.Backward(s.undo) {
+			err = errors.Join(err, undo())
+		}
+	}()
+	for _, start := range []func(context.Context) error{s.openMachine, s.startControl, s.startNode, s.startListeners} {
+		if err := start(ctx); err != nil {
+			return err
+		}
 	}
-	node, err := agent.Open(ctx, agent.Config{
-		ID: localNode, Dir: nodeDir(config.Home), Runtime: config.Runtime, LogLimit: config.LogLimit,
-		Capacity: model.Resources{MilliCPU: config.MilliCPU, Memory: config.Memory}, Log: log,
-	})
+	socket, err := config.Listen()
 	if err != nil {
 		return err
 	}
-	defer undo(node.Close)
-	db, err := store.Open(ctx, filepath.Join(dir, "berth.db"), filepath.Join(dir, "berth.key"))
-	if err != nil {
-		return err
-	}
-	defer undo(db.Close)
-
-	books := ledger.New(db, time.Now, jobs.Control)
-	defer undo(background(stop, books.Run))
-	registry := nodes.NewRegistry(books, db, blob.Dir(filepath.Join(dir, "logs")))
-	session, err := node.Connect(ctx, registry)
-	if err != nil {
-		return err
-	}
-	defer session.Close()
-	defer undo(background(stop, func(ctx context.Context) error { return node.Run(ctx, session) }))
-	defer registry.AwaitCleanUp(context.WithoutCancel(ctx))
-
-	listener, err := config.Listen()
-	if err != nil {
-		return err
-	}
-	log.Info("serving", "url", config.URL, "version", version, "pid", os.Getpid())
-	defer log.Info("stopping")
-	return native.Serve(ctx, listener, native.Config{
-		Jobs:     &jobs.Service{Ledger: books, Store: db, Nodes: registry, Now: time.Now},
-		Nodes:    registry,
-		Process:  native.Process{Version: version, PID: os.Getpid(), URL: config.URL, Stop: stop},
-		IdleExit: config.IdleExit,
-		Log:      log,
-	})
+	s.log.Info("serving", "url", config.URL, "version", version, "pid", os.Getpid())
+	defer s.log.Info("stopping")
+	return native.Serve(ctx, socket, s.api)
 }
 
-// background runs a loop until halt is called. If the loop ends first, so does
-// the server.
-func background(stopServer func(), run func(context.Context) error) (halt func() error) {
+func (s *server) path(name string) string { return filepath.Join(s.config.Home, "server", name) }
+
+// openMachine comes before all that may fail, because only closing the node takes
+// down what entering it has set up.
+func (s *server) openMachine(ctx context.Context) (err error) {
+	c := s.config
+	if err := errors.Join(os.MkdirAll(s.path(""), 0o700), os.MkdirAll(nodeDir(c.Home), 0o700)); err != nil {
+		return err
+	}
+	s.node, err = agent.Open(ctx, agent.Config{
+		ID: localNode, Dir: nodeDir(c.Home), Runtime: c.Runtime, LogLimit: c.LogLimit,
+		Capacity: model.Resources{MilliCPU: c.MilliCPU, Memory: c.Memory}, GPUs: gpuConfig(c),
+		Outbound: outbound.Config{Allow: c.AllowOutbound, CAFiles: c.CAFiles},
+		Sources:  download.Sources{HuggingFace: c.HuggingFace, Ollama: c.Ollama, S3: c.S3},
+		Mirrors:  c.Mirrors, MinFreeDisk: c.MinFreeDisk, Log: s.log,
+	})
+	if err != nil {
+		return err
+	}
+	s.undo = append(s.undo, s.node.Close)
+	if s.outbound, err = outbound.New(outbound.Config{Allow: c.AllowOutbound, CAFiles: c.CAFiles}); err != nil {
+		return err
+	}
+	if s.listeners, err = listen(c); err != nil {
+		return err
+	}
+	s.undo = append(s.undo, func() error {
+		s.listeners.close()
+		return nil
+	})
+	return nil
+}
+
+func (s *server) startControl(ctx context.Context) (err error) {
+	if s.store, err = store.Open(ctx, s.path("berth.db"), s.path("berth.key")); err != nil {
+		return err
+	}
+	s.undo = append(s.undo, s.store.Close)
+	s.ledger = ledger.New(s.store, time.Now, jobs.Control)
+	s.background(s.ledger.Run)
+
+	api := &s.api
+	if api.Files, err = files.Open(s.path("files")); err != nil {
+		return err
+	}
+	if api.Authority, err = authority.Open(ctx, s.store); err != nil {
+		return err
+	}
+	api.Nodes = nodes.NewRegistry(s.ledger, s.store, blob.Dir(s.path("logs")), api.Files, s.listeners.ingress(s.config))
+	api.Jobs = &jobs.Service{Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Files: api.Files, Now: time.Now}
+	api.Endpoints = &endpoints.Service{Ledger: s.ledger, Store: s.store, Jobs: api.Jobs, Nodes: api.Nodes}
+	api.Pools = &pools.Service{Ledger: s.ledger, Store: s.store, Nodes: api.Nodes}
+	api.Access = &access.Service{Ledger: s.ledger, Store: s.store, Now: time.Now}
+	api.Process = native.Process{Version: version, PID: os.Getpid(), URL: s.config.URL, Stop: s.stop}
+	api.IdleExit, api.Log = s.config.IdleExit, s.log
+	return nil
+}
+
+func (s *server) startNode(ctx context.Context) error {
+	session, err := s.node.Connect(ctx, s.api.Nodes)
+	if err != nil {
+		return err
+	}
+	s.background(func(ctx context.Context) error {
+		defer session.Close()
+		return s.node.Run(ctx, session)
+	})
+	s.undo = append(s.undo, func() error {
+		s.api.Nodes.AwaitCleanUp(context.WithoutCancel(ctx))
+		return nil
+	})
+	courier, err := jobs.NewCourier(ctx, s.store, s.outbound.Client())
+	if err != nil {
+		return err
+	}
+	s.api.Process.NodeAddress = courier.Address()
+	s.background((&jobs.Errands{Jobs: s.api.Jobs, Courier: courier, Log: s.log}).Run)
+	return s.api.Pools.Announce(ctx)
+}
+
+func (s *server) startListeners(context.Context) error {
+	c, api := s.config, &s.api
+	secure, err := api.Authority.ServerTLS(c.Domain, c.TLSCert, c.TLSKey)
+	if err != nil {
+		return err
+	}
+	if api.Process.GatewayURL = s.listeners.gatewayURL(); api.Process.GatewayURL != "" {
+		s.background(func(ctx context.Context) error {
+			return gateway.Serve(ctx, s.listeners.gateway, gateway.Config{
+				Endpoints: api.Endpoints, Access: api.Access, Domain: c.Domain, TLS: secure, Log: s.log,
+			})
+		})
+	}
+	if listener, url := s.listeners.nosanaListener(c.NosanaCleartext, secure); listener != nil {
+		api.Process.NosanaURL = url
+		s.background(func(ctx context.Context) error {
+			return nosana.Serve(ctx, listener, nosana.Config{
+				Jobs: api.Jobs, Nodes: api.Nodes, Access: api.Access,
+				Address: api.Process.NodeAddress, Version: version, OwnerKeys: c.NosanaOwnerKeys, Log: s.log,
+			})
+		})
+	}
+	return nil
+}
+
+// background runs a loop until it is its turn to be undone. If the loop ends
+// first, so does the server.
+func (s *server) background(run func(context.Context) error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
 	go func() {
-		defer stopServer()
+		defer s.stop()
 		done <- run(ctx)
 	}()
-	return func() error {
+	s.undo = append(s.undo, func() error {
 		cancel()
 		return <-done
-	}
+	})
 }

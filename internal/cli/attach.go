@@ -27,6 +27,8 @@ type attachment struct {
 	lossless bool
 	// narrate tells of waits, downloads, warnings and failures as they happen.
 	narrate bool
+	// endpoints is set if narrate is.
+	endpoints *endpointNarrator
 
 	mu      sync.Mutex // guards the fields below
 	changed sync.Cond
@@ -91,10 +93,8 @@ func (t *attachment) take(update *berthv1.WatchJobResponse) {
 	defer t.mu.Unlock()
 	defer t.changed.Broadcast()
 	t.job = update.GetJob()
-	if t.narrate && t.job.GetState() == berthv1.JobState_JOB_STATE_QUEUED {
-		// The figures after the colon change with every job that ends.
-		kind, _, _ := strings.Cut(t.job.GetReason(), ":")
-		t.sayOnceLocked(kind, "job "+t.id+" is queued: "+t.job.GetReason())
+	if t.narrate {
+		t.narrateJobLocked()
 	}
 	for _, op := range update.GetOps() {
 		i := int(op.GetIndex())
@@ -108,13 +108,32 @@ func (t *attachment) take(update *berthv1.WatchJobResponse) {
 	}
 }
 
+func (t *attachment) narrateJobLocked() {
+	switch reason := t.job.GetReason(); t.job.GetState() {
+	case berthv1.JobState_JOB_STATE_QUEUED:
+		// The figures after the colon change with every job that ends.
+		kind, _, _ := strings.Cut(reason, ":")
+		t.sayOnceLocked(kind, "job "+t.id+" is queued: "+reason)
+	case berthv1.JobState_JOB_STATE_AWAITING_DEFINITION:
+		t.sayOnceLocked(reason, "job "+t.id+" is "+reason)
+	case berthv1.JobState_JOB_STATE_DELIVERING:
+		t.sayOnceLocked("delivering", "job "+t.id+" is delivering its result, as its logistics say; `berth job result` reads it")
+	}
+	for _, failure := range t.job.GetErrors() {
+		if failure != t.job.GetReason() {
+			t.sayOnceLocked(failure, "warning: "+failure)
+		}
+	}
+}
+
 func (t *attachment) narrateLocked(before, op *berthv1.Op) {
 	console := t.app.console
-	if op.GetPull() != nil {
-		console.progress("pulling "+op.GetImage(), op.GetPull())
-	} else if before.GetPull() != nil {
+	if op.GetProgress() != nil {
+		console.progress(op.GetFetching(), op.GetProgress())
+	} else if before.GetProgress() != nil {
 		console.endProgress()
 	}
+	t.endpoints.see(op)
 	for _, warning := range op.GetWarnings() {
 		t.sayOnceLocked(warning, "warning: "+warning)
 	}
@@ -127,7 +146,7 @@ func (t *attachment) narrateLocked(before, op *berthv1.Op) {
 			t.mu.Lock()
 			defer t.mu.Unlock()
 			if now := t.ops[op.GetIndex()]; !t.over && now.GetState() == berthv1.OpState_OP_STATE_RUNNING && now.GetReason() != "" {
-				console.say("%s is %s", now.GetId(), now.GetReason())
+				console.say("%s: %s", now.GetId(), now.GetReason())
 			}
 		})
 	}

@@ -88,7 +88,7 @@ func TestRunFlagsReachTheServer(t *testing.T) {
 		Source: &berthv1.SubmitJobRequest_Command{Command: &berthv1.Command{Image: "i", Entrypoint: []string{""}, Args: []string{"ls", "-l"}}},
 		Options: &berthv1.JobOptions{
 			Env: map[string]string{"A": "b=c,d", "PASSED": "on"}, Limits: &berthv1.Limits{CpuMillis: 500, MemoryBytes: 3 << 29},
-			Timeout: durationpb.New(time.Minute), Retries: new(int32(0)),
+			Timeout: durationpb.New(time.Minute), Retries: new(int32(0)), QueueTimeout: durationpb.New(0),
 		},
 	}
 	if diff := cmp.Diff(want, <-fake.submitted, protocmp.Transform()); diff != "" {

@@ -44,7 +44,12 @@ func (a *app) doctorCommand() *cobra.Command {
 		if scratch != "" {
 			return a.trial(cmd.Context(), scratch)
 		}
-		findings := a.Machine.Inspect()
+		// Settings that cannot be read are among the trial's findings.
+		var config ServerConfig
+		if h, err := findHome(); err == nil {
+			config, _ = addSettings(new(pflag.FlagSet)).load(h, false)
+		}
+		findings := a.Machine.Inspect(cmd.Context(), config)
 		findings = append(findings, tryInChild(cmd.Context(), hasProblem(findings))...)
 		var err error
 		if *asJSON {

@@ -13,7 +13,8 @@ import (
 
 func (a *app) jobCommand() *cobra.Command {
 	cmd := group("job", "List, inspect, stop and remove jobs", a.jobListCommand(), a.jobGetCommand(), a.jobLogsCommand(),
-		a.jobWaitCommand(), a.jobResultCommand(), a.jobStopCommand(), a.jobRemoveCommand())
+		a.jobWaitCommand(), a.jobResultCommand(), a.jobDefinitionCommand(), a.jobSupplyCommand(), a.jobCopyCommand(), a.jobForwardCommand(),
+		a.jobStopCommand(), a.jobRestartCommand(), a.jobMoveCommand(), a.jobRemoveCommand())
 	cmd.Long = "List, inspect, stop and remove jobs. An ID may be shortened while it is unique."
 	return cmd
 }
@@ -123,7 +124,8 @@ func (a *app) jobLogsCommand() *cobra.Command {
 		width := 0
 		if len(args) == 2 {
 			request.Op = args[1]
-		} else if len(found.GetOps()) > 1 {
+		} else if len(found.GetOps()) != 1 {
+			width = 1 // the ops may be yet to come
 			for _, op := range found.GetOps() {
 				width = max(width, len(op.GetId()))
 			}
@@ -204,11 +206,18 @@ func (a *app) jobStopCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "stop ID...",
 		Short: "Stop jobs, and wait until they have ended",
-		Long:  "Stop jobs, and wait until they have ended. Ops get their stop signal, and are killed 10 seconds later.",
-		Args:  argCount(1, -1),
+		Long: "Stop jobs, and wait until they have ended. Ops get their stop signal, and are killed 10 seconds later.\n" +
+			"With --op or --group, the rest of the job goes on, and the command does not wait.",
+		Args: argCount(1, -1),
 	}
 	kill := cmd.Flags().Bool("kill", false, "kill the ops at once")
+	part := addTarget(cmd, "stop")
+	cmd.MarkFlagsMutuallyExclusive("kill", "op")
+	cmd.MarkFlagsMutuallyExclusive("kill", "group")
 	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, ids []string) error {
+		if *part != (target{}) {
+			return a.order(ctx, c, ids, berthv1.Verb_VERB_STOP, *part)
+		}
 		// All are signalled first, so that their grace periods run together.
 		failures := map[string]error{}
 		for _, id := range ids {

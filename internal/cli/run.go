@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -35,6 +37,12 @@ type runFlags struct {
 	retries                    int32
 	failFast, noInit, detach   bool
 	asJSON                     *outputFlag
+	files                      fileFlags
+	expose                     []uint
+	keep                       string
+	gpus                       int32
+	vram                       sizeFlag
+	queueTimeout               time.Duration
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -53,10 +61,22 @@ stopped, and 125 if Berth refused it or failed.`,
 		Annotations: map[string]string{failureCode: "true"},
 		RunE:        func(cmd *cobra.Command, args []string) error { return a.run(cmd, &f, args) },
 	}
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if _, unknown := errors.AsType[*pflag.NotExistError](err); unknown && f.image != "" {
+			return fmt.Errorf("%w; if it is meant for the container's command, put that after --", err)
+		}
+		return usageError(cmd, err)
+	})
 	flags := cmd.Flags()
 	flags.StringVar(&f.image, "image", "", "run one container from this image")
 	flags.StringVar(&f.entrypoint, "entrypoint", "", "with --image: replace the image's entrypoint")
 	flags.StringVarP(&f.workDir, "workdir", "w", "", "with --image: the working directory")
+	flags.UintSliceVar(&f.expose, "expose", nil, "with --image: give this `port` a URL, or forward it to loopback")
+	flags.StringVar(&f.keep, "keep", "", "with --image: keep this `directory` of the container as its output")
+	f.files.add(flags)
+	flags.Int32Var(&f.gpus, "gpus", 0, "take this many GPUs")
+	flags.Var(&f.vram, "vram", "take the fewest GPUs that have this much memory together, such as 24G")
+	flags.DurationVar(&f.queueTimeout, "queue-timeout", 0, "give up after waiting this long for a node")
 	flags.BoolVarP(&f.detach, "detach", "d", false, "print the job's id and return")
 	flags.StringVar(&f.name, "name", "", "a label for the job (default: the file or image)")
 	flags.StringArrayVar(&f.variables, "var", nil, "set one of global.variables, as `NAME=VALUE`")
@@ -85,6 +105,9 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 	if err != nil {
 		return err
 	}
+	if request.Options.Mounts, err = f.files.mounts(ctx, a, c); err != nil {
+		return err
+	}
 	// From before the job exists, so that no Ctrl-C can leave it running unseen.
 	signals := make(chan os.Signal, 2)
 	if !f.detach {
@@ -111,7 +134,8 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 	ctx, leave := context.WithCancelCause(ctx)
 	defer leave(nil)
 	go a.stopOnSignal(ctx, c, id, signals, leave)
-	watch := &attachment{app: a, client: c, id: id, narrate: true, lossless: true}
+	watch := &attachment{app: a, client: c, id: id, narrate: true, lossless: true, endpoints: a.narrateEndpoints(ctx, c, id)}
+	defer watch.endpoints.close()
 	if !*f.asJSON {
 		watch.logs = newLogPrinter(a.console, width)
 	}
@@ -127,6 +151,9 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 		return cmp.Or(context.Cause(ctx), err)
 	}
 	watch.sumUp(job, f.image == "")
+	if err := f.files.fetchOutputs(ctx, a, c, id, watch.ops); err != nil {
+		return err
+	}
 	return exitError(job.GetExitCode())
 }
 
@@ -167,15 +194,18 @@ func (a *app) submission(cmd *cobra.Command, f *runFlags, args []string) (reques
 	images, label := []string{f.image}, f.image
 	switch {
 	case f.image != "":
-		command := &berthv1.Command{Image: f.image, Args: args, WorkDir: f.workDir}
+		command := &berthv1.Command{Image: f.image, Args: args, WorkDir: f.workDir, Output: f.keep}
+		for _, port := range f.expose {
+			command.Expose = append(command.Expose, uint32(min(port, math.MaxUint32)))
+		}
 		if cmd.Flags().Changed("entrypoint") {
 			command.Entrypoint = []string{f.entrypoint}
 		}
 		request.Source = &berthv1.SubmitJobRequest_Command{Command: command}
 	case len(args) != 1:
 		return nil, 0, errors.New("give one job file, or an image and a command: berth run --image alpine -- echo hello")
-	case cmd.Flags().Changed("entrypoint") || f.workDir != "":
-		return nil, 0, errors.New("--entrypoint and --workdir go with --image; a job file has entrypoint and work_dir")
+	case cmd.Flags().Changed("entrypoint") || f.workDir != "" || f.expose != nil || f.keep != "":
+		return nil, 0, errors.New("--entrypoint, --workdir, --expose and --keep go with --image; a job file has entrypoint, work_dir, expose and output")
 	default:
 		file, definition, err := a.loadDefinition(args[0], options.GetVariables())
 		if err != nil {
@@ -183,8 +213,9 @@ func (a *app) submission(cmd *cobra.Command, f *runFlags, args []string) (reques
 		}
 		request.Source = &berthv1.SubmitJobRequest_Definition{Definition: file}
 		images, label = definition.Images(options.GetVariables()), filepath.Base(displayName(args[0]))
+		width = 1 // a stub's ops are yet to come
 		for _, op := range definition.Ops {
-			width = max(width, len(op.ID), 1)
+			width = max(width, len(op.ID))
 		}
 	}
 	request.Name = cmp.Or(f.name, printable(label[:min(len(label), maxLabel)]))
@@ -213,8 +244,9 @@ func (a *app) loadDefinition(path string, variables map[string]string) ([]byte, 
 
 func (f *runFlags) options(cmd *cobra.Command) (*berthv1.JobOptions, error) {
 	o := &berthv1.JobOptions{
-		Limits:   &berthv1.Limits{CpuMillis: int64(f.cpu), MemoryBytes: int64(f.memory), Pids: f.pids},
-		Timeout:  durationpb.New(f.timeout),
+		Limits:  &berthv1.Limits{CpuMillis: int64(f.cpu), MemoryBytes: int64(f.memory), Pids: f.pids},
+		Timeout: durationpb.New(f.timeout),
+		Gpus:    f.gpus, VramBytes: int64(f.vram), QueueTimeout: durationpb.New(f.queueTimeout),
 		FailFast: f.failFast, NoInit: f.noInit, Network: f.network, Pool: f.pool,
 	}
 	if cmd.Flags().Changed("retries") {
@@ -223,5 +255,5 @@ func (f *runFlags) options(cmd *cobra.Command) (*berthv1.JobOptions, error) {
 	var badVariable, badEnv error
 	o.Variables, badVariable = parsePairs("var", f.variables, false)
 	o.Env, badEnv = parsePairs("env", f.env, true)
-	return o, errors.Join(badVariable, badEnv)
+	return o, errors.Join(badVariable, badEnv, f.files.check(f.detach))
 }

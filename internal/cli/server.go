@@ -1,13 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -33,24 +34,8 @@ type Machine interface {
 	Serve(ctx context.Context, config ServerConfig) error
 	// Inspect reports on the machine without running a container, and Try by
 	// running one from a scratch directory, which must have been entered.
-	Inspect() []Finding
+	Inspect(ctx context.Context, config ServerConfig) []Finding
 	Try(ctx context.Context, scratch, runtime string) []Finding
-}
-
-// ServerConfig is the outcome of `berth server`'s flags and settings.
-type ServerConfig struct {
-	// Home exists, is locked for this server and has no symbolic links.
-	Home string
-	URL  string
-	// Listen makes the socket. Commands take it as the sign that the server is ready.
-	Listen func() (net.Listener, error)
-
-	Runtime  string
-	LogLimit int64
-	// MilliCPU and Memory are what jobs may book. Zero means the whole machine.
-	MilliCPU, Memory int64
-	// IdleExit, unless zero, ends a server that has had nothing to do for so long.
-	IdleExit time.Duration
 }
 
 func (a *app) serverCommand() *cobra.Command {
@@ -69,7 +54,7 @@ Running tasks go on when the server stops, and the next one takes them over.`,
 	cmd.Flags().BoolVar(&background, backgroundFlag, false, "")
 	cmd.Flags().Lookup(backgroundFlag).Hidden = true
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return a.serve(cmd.Context(), settings, background) }
-	cmd.AddCommand(a.serverStatusCommand(), a.serverStopCommand())
+	cmd.AddCommand(a.serverStatusCommand(), a.serverStopCommand(), a.serverAuthorityCommand())
 	return cmd
 }
 
@@ -121,6 +106,9 @@ type statusView struct {
 	PID         int32      `json:"pid"`
 	URL         string     `json:"url"`
 	Version     string     `json:"version"`
+	GatewayURL  string     `json:"gateway_url,omitempty"`
+	NosanaURL   string     `json:"nosana_url,omitempty"`
+	NodeAddress string     `json:"node_address"`
 	ActiveJobs  int32      `json:"active_jobs"`
 	Allocations int32      `json:"allocations"`
 	Nodes       []nodeView `json:"nodes"`
@@ -133,6 +121,15 @@ type nodeView struct {
 	Capabilities []string      `json:"capabilities"`
 	Capacity     resourcesView `json:"capacity"`
 	Booked       resourcesView `json:"booked"`
+	GPUs         []gpuView     `json:"gpus"`
+	CUDA         string        `json:"cuda,omitempty"`
+}
+
+type gpuView struct {
+	ID        string `json:"id"`
+	Model     string `json:"model"`
+	VRAMBytes int64  `json:"vram_bytes"`
+	Job       string `json:"job"`
 }
 
 func (a *app) serverStatusCommand() *cobra.Command {
@@ -147,9 +144,13 @@ func (a *app) serverStatusCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		view := statusView{PID: s.GetPid(), URL: s.GetUrl(), Version: s.GetVersion(), ActiveJobs: s.GetActiveJobs(), Allocations: s.GetAllocations()}
+		view := statusView{
+			PID: s.GetPid(), URL: s.GetUrl(), Version: s.GetVersion(), ActiveJobs: s.GetActiveJobs(), Allocations: s.GetAllocations(),
+			GatewayURL: s.GetGatewayUrl(), NosanaURL: s.GetNosanaUrl(), NodeAddress: s.GetNodeAddress(),
+		}
 		rows := [][]string{
-			{"URL:", view.URL}, {"PID:", fmt.Sprint(view.PID)}, {"Version:", view.Version}, {"Active jobs:", fmt.Sprint(view.ActiveJobs)},
+			{"URL:", view.URL}, {"Gateway:", view.GatewayURL}, {"Nosana API:", view.NosanaURL}, {"Node address:", view.NodeAddress},
+			{"PID:", fmt.Sprint(view.PID)}, {"Version:", view.Version}, {"Active jobs:", fmt.Sprint(view.ActiveJobs)},
 		}
 		for _, n := range s.GetNodes() {
 			node := nodeView{
@@ -157,14 +158,19 @@ func (a *app) serverStatusCommand() *cobra.Command {
 				Capacity: newResourcesView(n.GetCpuMillis(), n.GetMemoryBytes()),
 				Booked:   newResourcesView(n.GetBookedCpuMillis(), n.GetBookedMemoryBytes()),
 			}
-			view.Nodes = append(view.Nodes, node)
+			node.GPUs, node.CUDA = []gpuView{}, n.GetCuda()
 			rows = append(rows, []string{"Runtime:", node.Runtime}, []string{"Enforces:", strings.Join(node.Capabilities, ", ")},
-				[]string{"Booked:", fmt.Sprintf("%s of %s", node.Booked, node.Capacity)})
+				[]string{"Booked:", fmt.Sprintf("%s of %s", node.Booked, node.Capacity)}, []string{"CUDA:", node.CUDA})
+			for _, g := range n.GetGpus() {
+				node.GPUs = append(node.GPUs, gpuView{g.GetId(), g.GetModel(), g.GetVramBytes(), g.GetJob()})
+				rows = append(rows, []string{"GPU:", fmt.Sprintf("%s, %s, %s: %s", g.GetId(), g.GetModel(), formatBytes(g.GetVramBytes()), cmp.Or(g.GetJob(), "free"))})
+			}
+			view.Nodes = append(view.Nodes, node)
 		}
 		if *asJSON {
 			return writeJSON(a.Stdout, view)
 		}
-		return writeTable(a.Stdout, rows)
+		return writeTable(a.Stdout, slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" }))
 	}
 	return cmd
 }

@@ -1,10 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
+	"net"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -20,24 +24,65 @@ const (
 	backgroundIdleExit = 30 * time.Minute
 )
 
+// ServerConfig is the outcome of `berth server`'s flags and settings.
+type ServerConfig struct {
+	// Home exists, is locked for this server and has no symbolic links.
+	Home string
+	URL  string
+	// Listen makes the socket. Commands take it as the sign that the server is ready.
+	Listen func() (net.Listener, error)
+
+	// The rest is as the flags' help says.
+	Runtime                                 string
+	LogLimit, MilliCPU, Memory, MinFreeDisk int64
+	GPUs, CDIDirs                           []string
+	IdleExit                                time.Duration
+
+	GatewayAddress, Domain, TLSCert, TLSKey string
+	PublicPort                              int
+	NosanaAddress                           string
+	NosanaCleartext                         bool
+	NosanaOwnerKeys                         []string
+
+	AllowOutbound, CAFiles, Mirrors []string
+	HuggingFace, Ollama, S3         string
+}
+
 // settings are the server's flags, which the settings file can also give.
 type settings struct {
-	flags    *pflag.FlagSet
-	runtime  string
-	logLimit sizeFlag
-	cpu      cpuFlag
-	memory   sizeFlag
-	idleExit time.Duration
+	flags  *pflag.FlagSet
+	config ServerConfig
 }
 
 func addSettings(to *pflag.FlagSet) *settings {
-	s := &settings{flags: pflag.NewFlagSet("", pflag.ContinueOnError), logLimit: defaultLogLimit}
-	s.flags.StringVar(&s.runtime, "runtime", "", "OCI runtime (default: crun if it works here, else runc)")
-	s.flags.Var(&s.logLimit, "log-limit", "disk space for each op's log")
-	s.flags.Var(&s.cpu, "cpu", "CPUs that jobs may book (default: all)")
-	s.flags.Var(&s.memory, "memory", "memory that jobs may book (default: all)")
-	s.flags.DurationVar(&s.idleExit, "idle-exit", 0, "exit after this long with nothing to do (default: never, or 30m in the background)")
-	to.AddFlagSet(s.flags)
+	s := &settings{flags: pflag.NewFlagSet("", pflag.ContinueOnError), config: ServerConfig{LogLimit: defaultLogLimit}}
+	f, c := s.flags, &s.config
+	f.StringVar(&c.Runtime, "runtime", "", "OCI runtime (default: crun if it works here, else runc)")
+	f.Var((*sizeFlag)(&c.LogLimit), "log-limit", "disk space for each op's log")
+	f.Var((*cpuFlag)(&c.MilliCPU), "cpu", "CPUs that jobs may book (default: all)")
+	f.Var((*sizeFlag)(&c.Memory), "memory", "memory that jobs may book (default: all)")
+	f.StringSliceVar(&c.GPUs, "gpus", nil, "the `cards` to offer, by index, UUID or CDI name, or none (default: all)")
+	f.StringSliceVar(&c.CDIDirs, "cdi-dir", nil, "`directories` of CDI specs (default: /etc/cdi and /var/run/cdi)")
+	f.Var((*sizeFlag)(&c.MinFreeDisk), "min-free-disk", "evict cached images and downloads to keep this much free (default: a tenth of the disk, at most 10G)")
+	f.DurationVar(&c.IdleExit, "idle-exit", 0, "exit after this long with nothing to do (default: never, or 30m in the background with no listener)")
+
+	f.StringVar(&c.GatewayAddress, "listen", "", "serve jobs' endpoints over TLS on this `address`, such as 127.0.0.1:8443")
+	f.StringVar(&c.Domain, "domain", "localhost", "endpoints are host names below this `domain`")
+	f.IntVar(&c.PublicPort, "public-port", 0, "the port in endpoints' URLs, if it is not that of --listen")
+	f.StringVar(&c.TLSCert, "tls-cert", "", "certificate `file` for *.DOMAIN (default: one from Berth's own authority)")
+	f.StringVar(&c.TLSKey, "tls-key", "", "key `file` of --tls-cert")
+	f.StringVar(&c.NosanaAddress, "nosana-listen", "", "serve Nosana's node API on this `address`: in clear on loopback, else over TLS")
+	f.BoolVar(&c.NosanaCleartext, "nosana-cleartext", false, "serve that API in clear beyond loopback too, where tokens can be overheard")
+	f.StringSliceVar(&c.NosanaOwnerKeys, "nosana-owner-key", nil,
+		"accept Nosana's signed header from this base58 `key`. A captured header can be replayed, on any job, for as long as the key is listed")
+
+	f.StringSliceVar(&c.AllowOutbound, "allow-outbound", nil, "private, link-local or own address `ranges` that jobs' resource and logistics URLs may lead to")
+	f.StringSliceVar(&c.CAFiles, "ca-file", nil, "`files` of certificate authorities to trust for pulls and downloads, beside the system's")
+	f.StringSliceVar(&c.Mirrors, "registry-mirror", nil, "try this `mirror` first: a URL for Docker Hub, or REGISTRY=URL")
+	f.StringVar(&c.HuggingFace, "hf-endpoint", "", "`URL` of Hugging Face (default: $HF_ENDPOINT, else the public one)")
+	f.StringVar(&c.Ollama, "ollama-endpoint", "", "`URL` of Ollama's registry (default: $OLLAMA_REGISTRY, else the public one)")
+	f.StringVar(&c.S3, "s3-endpoint", "", "`URL` of the store for s3:// addresses (default: $AWS_ENDPOINT_URL_S3 or $AWS_ENDPOINT_URL, else AWS)")
+	to.AddFlagSet(f)
 	return s
 }
 
@@ -47,16 +92,35 @@ func (s *settings) load(h home, background bool) (ServerConfig, error) {
 	if err := s.read(path); err != nil {
 		return ServerConfig{}, fmt.Errorf("%s: %w", path, err)
 	}
-	if s.logLimit < minLogLimit {
-		return ServerConfig{}, errors.New("log-limit must be at least 1M")
+	c := s.config
+	c.Domain = strings.ToLower(strings.Trim(c.Domain, "."))
+	c.HuggingFace = cmp.Or(c.HuggingFace, os.Getenv("HF_ENDPOINT"))
+	c.Ollama = cmp.Or(c.Ollama, os.Getenv("OLLAMA_REGISTRY"))
+	c.S3 = cmp.Or(c.S3, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL"))
+	if background && !s.flags.Changed("idle-exit") && c.GatewayAddress == "" && c.NosanaAddress == "" {
+		c.IdleExit = backgroundIdleExit
 	}
-	if s.idleExit < 0 {
-		return ServerConfig{}, errors.New("idle-exit must not be negative")
+	if err := c.check(); err != nil {
+		return ServerConfig{}, err
 	}
-	if background && !s.flags.Changed("idle-exit") {
-		s.idleExit = backgroundIdleExit
+	return c, nil
+}
+
+func (c *ServerConfig) check() error {
+	notOfDomain := func(r rune) bool { return !strings.ContainsRune("abcdefghijklmnopqrstuvwxyz0123456789-.", r) }
+	switch {
+	case c.LogLimit < minLogLimit:
+		return errors.New("log-limit must be at least 1M")
+	case c.IdleExit < 0:
+		return errors.New("idle-exit must not be negative")
+	case c.Domain == "" || strings.ContainsFunc(c.Domain, notOfDomain) || net.ParseIP(c.Domain) != nil:
+		return fmt.Errorf("domain must be a host name such as jobs.example.org, with no scheme, port or star, not %q", c.Domain)
+	case (c.TLSCert == "") != (c.TLSKey == ""):
+		return errors.New("tls-cert and tls-key go together")
+	case c.PublicPort < 0 || c.PublicPort > math.MaxUint16:
+		return fmt.Errorf("public-port must be a port, not %d", c.PublicPort)
 	}
-	return ServerConfig{Runtime: s.runtime, LogLimit: int64(s.logLimit), MilliCPU: int64(s.cpu), Memory: int64(s.memory), IdleExit: s.idleExit}, nil
+	return nil
 }
 
 func (s *settings) read(path string) error {
@@ -67,7 +131,7 @@ func (s *settings) read(path string) error {
 	if err != nil {
 		return err
 	}
-	var values map[string]string
+	var values map[string]settingValue
 	if err := yaml.Unmarshal(text, &values); err != nil {
 		return fmt.Errorf("it must have lines such as \"runtime: runc\": %w", err)
 	}
@@ -76,10 +140,23 @@ func (s *settings) read(path string) error {
 		case flag == nil:
 			return fmt.Errorf("%q is not a setting; they are the flags in `berth server --help`", name)
 		case !flag.Changed:
-			if err := s.flags.Set(name, value); err != nil {
-				return err
+			for _, item := range value {
+				if err := s.flags.Set(name, item); err != nil {
+					return err
+				}
 			}
 		}
 	}
 	return nil
+}
+
+// A settingValue is one value, or a list of them for a flag that may be repeated.
+type settingValue []string
+
+func (v *settingValue) UnmarshalYAML(node *yaml.Node) error {
+	if node.Kind == yaml.SequenceNode {
+		return node.Decode((*[]string)(v))
+	}
+	*v = make([]string, 1)
+	return node.Decode(&(*v)[0])
 }

@@ -13,6 +13,9 @@ import (
 func loadSettings(t *testing.T, file string, background bool, args ...string) (ServerConfig, error) {
 	t.Helper()
 	h, flags := home(t.TempDir()), pflag.NewFlagSet("", pflag.ContinueOnError)
+	for _, name := range []string{"HF_ENDPOINT", "OLLAMA_REGISTRY", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"} {
+		t.Setenv(name, "")
+	}
 	s := addSettings(flags)
 	if err := errors.Join(os.WriteFile(h.path(settingsFile), []byte(file), 0o600), flags.Parse(args)); err != nil {
 		t.Fatal(err)
@@ -24,7 +27,11 @@ func TestFlagsWinOverTheSettingsFileAndThatOverDefaults(t *testing.T) {
 	for file, want := range map[string]ServerConfig{
 		"": {Runtime: "runc", LogLimit: defaultLogLimit, IdleExit: backgroundIdleExit},
 		"runtime: crun\ncpu: 1.5\nmemory: 2G\nlog-limit: 1M\nidle-exit: 0": {Runtime: "runc", LogLimit: 1 << 20, MilliCPU: 1500, Memory: 2 << 30},
+		"listen: ':1'\ngpus: [1, 2]\nallow-outbound: 10.0.0.0/8,::1": {
+			Runtime: "runc", LogLimit: defaultLogLimit, GatewayAddress: ":1", GPUs: []string{"1", "2"}, AllowOutbound: []string{"10.0.0.0/8", "::1"},
+		},
 	} {
+		want.Domain = "localhost"
 		got, err := loadSettings(t, file, true, "--runtime", "runc")
 		if diff := cmp.Diff(want, got); diff != "" || err != nil {
 			t.Errorf("%q: %v (-want +got):\n%s", file, err, diff)

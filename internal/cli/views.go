@@ -26,6 +26,7 @@ type jobView struct {
 	Retries   int32         `json:"retries"`
 	Node      string        `json:"node"`
 	Booked    resourcesView `json:"booked"`
+	Errors    []string      `json:"errors,omitempty"`
 	CreatedAt *time.Time    `json:"created_at"`
 	StartedAt *time.Time    `json:"started_at"`
 	EndedAt   *time.Time    `json:"ended_at"`
@@ -50,11 +51,27 @@ type opView struct {
 	ImageDigest string                `json:"image_digest,omitempty"`
 	PID         int32                 `json:"pid,omitempty"`
 	Limits      resourcesView         `json:"limits,omitzero"`
+	Reruns      int32                 `json:"reruns,omitempty"`
+	GPUs        []string              `json:"gpus,omitempty"`
+	Endpoints   []endpointView        `json:"endpoints,omitempty"`
+	Output      string                `json:"output,omitempty"`
 	Results     map[string]resultView `json:"results,omitempty"`
 	Errors      []string              `json:"errors,omitempty"`
 	Warnings    []string              `json:"warnings,omitempty"`
 	StartedAt   *time.Time            `json:"started_at"`
 	EndedAt     *time.Time            `json:"ended_at"`
+}
+
+type endpointView struct {
+	Port    uint32 `json:"port"`
+	URL     string `json:"url"`
+	Private bool   `json:"private"`
+	Status  string `json:"status"`
+	Detail  string `json:"detail,omitempty"`
+}
+
+func newEndpointView(e *berthv1.Endpoint) endpointView {
+	return endpointView{e.GetPort(), e.GetUrl(), e.GetPrivate(), strings.TrimPrefix(e.GetStatus().String(), "ENDPOINT_STATUS_"), e.GetDetail()}
 }
 
 type resultView struct {
@@ -85,7 +102,7 @@ func newJobView(j *berthv1.Job) jobView {
 	return jobView{
 		ID: j.GetId(), Name: j.GetName(), Namespace: j.GetNamespace(), Pool: j.GetPool(),
 		State: stateName(j.GetState()), Reason: j.GetReason(), ExitCode: j.ExitCode,
-		Attempts: j.GetAttempts(), Retries: j.GetRetries(), Node: j.GetNode(),
+		Attempts: j.GetAttempts(), Retries: j.GetRetries(), Node: j.GetNode(), Errors: j.GetErrors(),
 		Booked:    newResourcesView(j.GetBookedCpuMillis(), j.GetBookedMemoryBytes()),
 		CreatedAt: optionalTime(j.GetCreatedAt()), StartedAt: optionalTime(j.GetStartedAt()), EndedAt: optionalTime(j.GetEndedAt()),
 	}
@@ -95,14 +112,17 @@ func newOpView(op *berthv1.Op) opView {
 	view := opView{
 		ID: op.GetId(), Group: op.GetGroup(), State: stateName(op.GetState()), Ready: op.GetReady(), Reason: op.GetReason(),
 		ExitCode: op.ExitCode, OutOfMemory: op.GetOutOfMemory(), Restarts: op.GetRestarts(),
-		Image: op.GetImage(), ImageDigest: op.GetImageDigest(), PID: op.GetPid(),
+		Image: op.GetImage(), ImageDigest: op.GetImageDigest(), PID: op.GetPid(), Reruns: op.GetReruns(), GPUs: op.GetGpus(), Output: op.GetOutput(),
 		Limits:  newResourcesView(op.GetLimits().GetCpuMillis(), op.GetLimits().GetMemoryBytes()),
 		Results: map[string]resultView{}, Errors: op.GetErrors(), Warnings: op.GetWarnings(),
 		StartedAt: optionalTime(op.GetStartedAt()), EndedAt: optionalTime(op.GetEndedAt()),
 	}
 	view.Limits.PIDs = op.GetLimits().GetPids()
-	if pull := op.GetPull(); pull != nil {
-		view.Reason = fmt.Sprintf("pulling %s: %s of %s", op.GetImage(), formatBytes(pull.GetDoneBytes()), formatBytes(pull.GetTotalBytes()))
+	if p := op.GetProgress(); p != nil {
+		view.Reason = fmt.Sprintf("%s: %s of %s", op.GetFetching(), formatBytes(p.GetDoneBytes()), formatBytes(p.GetTotalBytes()))
+	}
+	for _, e := range op.GetEndpoints() {
+		view.Endpoints = append(view.Endpoints, newEndpointView(e))
 	}
 	for name, result := range op.GetResults() {
 		r := resultView{Values: []*string{}, Error: result.GetError()}
@@ -126,9 +146,9 @@ func newJobDetailView(r *berthv1.GetJobResponse) jobDetailView {
 }
 
 func writeOps(w io.Writer, ops []opView) error {
-	rows := [][]string{{"OP", "STATE", "EXIT", "TIME", "DETAIL"}}
+	rows := [][]string{{"OP", "GROUP", "STATE", "EXIT", "TIME", "DETAIL"}}
 	for _, op := range ops {
-		rows = append(rows, []string{op.ID, op.State, formatCode(op.ExitCode), formatSpan(op.StartedAt, op.EndedAt), op.detail()})
+		rows = append(rows, []string{op.ID, op.Group, op.State, formatCode(op.ExitCode), formatSpan(op.StartedAt, op.EndedAt), op.detail()})
 	}
 	return writeTable(w, rows)
 }
@@ -170,7 +190,22 @@ func writeJobDetail(w io.Writer, job jobDetailView) error {
 			seen[text], rows = true, append(rows, []string{label, text})
 		}
 	}
+	for _, failure := range job.Errors {
+		note("Error:", failure)
+	}
+	endpoints := [][]string{{}, {"OP", "PORT", "STATUS", "URL"}}
 	for _, op := range job.Ops {
+		for _, e := range op.Endpoints {
+			url := cmp.Or(e.URL, "none, as the server has no --listen; use `berth job forward`")
+			if e.Private && e.URL != "" {
+				url += " (private)"
+			}
+			endpoints = append(endpoints, []string{op.ID, fmt.Sprint(e.Port), e.Status, url})
+		}
+		note("GPUs:", strings.Join(op.GPUs, ", "))
+		if op.Output != "" {
+			note("Output:", op.ID+" kept "+op.Output+"; `berth job cp` fetches it")
+		}
 		if op.ImageDigest != "" {
 			note("Image:", op.Image+" ("+op.ImageDigest+")")
 		}
@@ -179,9 +214,12 @@ func writeJobDetail(w io.Writer, job jobDetailView) error {
 		}
 	}
 	rows = slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" })
+	if len(endpoints) == 2 {
+		endpoints = nil
+	}
 	events := [][]string{{}, {"TIME", "EVENT"}}
 	for _, event := range job.Events {
 		events = append(events, []string{event.Time.Local().Format(time.DateTime), event.Message})
 	}
-	return cmp.Or(writeTable(w, append(rows, nil)), writeOps(w, job.Ops), writeTable(w, events))
+	return cmp.Or(writeTable(w, append(rows, nil)), writeOps(w, job.Ops), writeTable(w, endpoints), writeTable(w, events))
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/url"
 	"slices"
 	"strings"
 	"unicode"
@@ -42,6 +43,10 @@ func Compile(def *jobspec.Definition, o Overrides) (Compiled, error) {
 			applyLimits(task, o, def.Meta.Berth.Ops[op.ID], def.Meta.Berth.Defaults)
 		}
 	}
+	plan.Logistics = model.Logistics{Send: c.transfer("send", def.Logistics.Send), Receive: c.transfer("receive", def.Logistics.Receive)}
+	applyHardware(def, plan)
+	applyGPUFlags(plan, o)
+	c.checkPortCount(plan)
 	return c.finish(out)
 }
 
@@ -50,6 +55,9 @@ type Command struct {
 	Image            string
 	Entrypoint, Args []string
 	WorkDir          string
+	// Ports are exposed, without checks, and Output is kept as an artifact.
+	Ports  []uint16
+	Output string
 }
 
 // CompileCommand returns a plan of one task, named "main". The command's text is
@@ -59,14 +67,22 @@ func CompileCommand(command Command, o Overrides) (Compiled, error) {
 	out := c.settings(jobspec.Settings{}, o)
 	args := converter{refusals: &c.refusals}
 	task := model.Task{Name: "main", Group: "main"}
+	var expose []jobspec.Port
+	for _, port := range slices.Compact(slices.Sorted(slices.Values(command.Ports))) {
+		expose = append(expose, jobspec.Port{First: port, Last: port})
+	}
 	task.Action.Container = args.container(&jobspec.ContainerArgs{
 		Image:      command.Image,
 		Entrypoint: append([]string(nil), command.Entrypoint...),
 		Cmd:        slices.Clone(command.Args),
 		WorkDir:    command.WorkDir,
+		Expose:     expose,
+		Output:     command.Output,
 	})
+	task.Exposure.Ports = task.Action.Container.Ports
 	applyLimits(&task, o, jobspec.OpSettings{}, jobspec.OpSettings{})
 	out.Plan.Tasks = []model.Task{task}
+	applyGPUFlags(&out.Plan, o)
 	return c.finish(out)
 }
 
@@ -92,16 +108,7 @@ func (c *compiler) finish(out Compiled) (Compiled, error) {
 // document checks all that is outside the ops.
 func (c *compiler) document(def *jobspec.Definition) {
 	if def.DeploymentID != "" {
-		c.warn("deployment_id", "dropped, as a job cannot make itself part of a deployment")
-	}
-	if def.Logistics.Send != nil || def.Logistics.Receive != nil {
-		c.unsupported("logistics", "send definitions or results elsewhere")
-	}
-	for _, need := range def.Meta.Hardware {
-		c.unsupported(need.Path, noGPU)
-	}
-	if def.Global.GPU {
-		c.unsupported("global.gpu", noGPU)
+		c.warn("deployment_id", "dropped, as a job cannot make itself part of a deployment; deployment_endpoint is the op's own first endpoint")
 	}
 	global := converter{refusals: &c.refusals, prefix: "global."}
 	global.text("entrypoint", def.Global.Entrypoint...)
@@ -119,13 +126,16 @@ func (c *compiler) op(op *jobspec.Op, task *model.Task, prefix string, network m
 		return
 	}
 
+	if op.Container != nil {
+		task.Exposure = exposure(op.Container)
+	}
 	args := converter{refusals: &c.refusals, prefix: prefix + "args.", network: network}
 	if !mayExpand(op.Args) {
 		task.Action = args.action(op)
 		return
 	}
 	template := &model.Template{Type: string(op.Type), Args: op.Args}
-	if args.checkLiterals(op.Args) {
+	if hasLiterals(op.Args) {
 		// What does not hang on a literal is refused now, not when the op starts.
 		args.deferred = true
 		args.action(op)
@@ -176,4 +186,22 @@ func merged(layers ...map[string]string) map[string]string {
 		return nil
 	}
 	return all
+}
+
+func (c *compiler) transfer(direction string, t *jobspec.Transfer) model.Transfer {
+	switch {
+	case t == nil:
+		return model.Transfer{}
+	case t.Type == "api-listen":
+		return model.Transfer{Mode: model.TransferListen}
+	}
+	if u, err := url.Parse(TransferURL(model.Secret(t.Endpoint), "id")); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		c.refuse("logistics."+direction+".args.endpoint", "must be an http or https URL")
+	}
+	return model.Transfer{Mode: model.TransferCall, URL: model.Secret(t.Endpoint)}
+}
+
+// TransferURL returns the address that a job's logistics call.
+func TransferURL(endpoint model.Secret, job string) string {
+	return strings.NewReplacer("%%global.job%%", job, "%%globals.job%%", job).Replace(string(endpoint))
 }

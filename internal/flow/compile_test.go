@@ -104,7 +104,7 @@ ops:
 	want := Compiled{
 		Retries: 2, Pool: "p",
 		Warnings: []string{
-			"deployment_id: dropped, as a job cannot make itself part of a deployment",
+			"deployment_id: dropped, as a job cannot make itself part of a deployment; deployment_endpoint is the op's own first endpoint",
 			"ops[1].results.bad: the result will be this error: SyntaxError: Invalid regular expression: /(/: a ( has no )",
 		},
 		Plan: model.Plan{
@@ -114,7 +114,8 @@ ops:
 				{Name: "disk", Group: "disk", Action: model.Action{Volume: "data"}},
 				{
 					Name: "web", Group: "web", Stage: 1, Action: model.Action{Container: web},
-					Limits: model.Limits{Resources: model.Resources{MilliCPU: 2000, Memory: 64 << 20}, PIDs: 9},
+					Exposure: model.Exposure{Ports: []model.Port{{First: 9000, Last: 9001}, {First: 80, Last: 80, Checks: []model.HealthCheck{{}}}}},
+					Limits:   model.Limits{Resources: model.Resources{MilliCPU: 2000, Memory: 64 << 20}, PIDs: 9},
 					Results: []model.ResultRule{
 						{Name: "r", Pattern: "x", Streams: []model.Stream{model.Stderr, model.NodeErr}},
 						{Name: "bad", Pattern: "("},
@@ -179,20 +180,14 @@ func TestRefusals(t *testing.T) {
 	const check = "expose: {port: 80, health_checks: [{type: http, method: GET, expected_status: 200, "
 	for _, tc := range []struct{ file, paths string }{
 		{
-			oneOp(`gpu: true, required_vram: 8, resources: [{type: Ollama, model: m}], output: /o, private: true, trusted_execution_env: SEV-SNP`),
-			"ops[0].args.gpu ops[0].args.required_vram ops[0].args.resources ops[0].args.output ops[0].args.private ops[0].args.trusted_execution_env",
+			oneOp(`output: o, resources: [{type: S3, target: /a}, {type: S3, url: "ftp://h/?hunter2", target: b}, {type: HF, repo: "", target: /v}], volumes: [{name: v, dest: /v}]`),
+			"ops[0].args.resources[0].url ops[0].args.resources[1].url ops[0].args.resources[1].target " +
+				"ops[0].args.resources[2].repo ops[0].args.resources[2].target ops[0].args.output",
 		},
-		{oneOp(`gpu: true, resources: [{__spread__: "%%global.job%%"}]`), "ops[0].args.gpu ops[0].args.resources"},
-		{"ops: []\nglobal: {gpu: true}\nlogistics: {receive: {type: api-listen, args: {}}}", "logistics global.gpu"},
-		{
-			"ops: []\nmeta: {system_resources: {required_vram: 8}, system_requirements: {vram_total_mb: 1, required_cuda: ['12']}}",
-			"meta.system_requirements.vram_total_mb meta.system_resources.required_vram meta.system_requirements.required_cuda",
-		},
+		{oneOp(`gpu: true, private: true, resources: [{__spread__: "%%global.job%%"}]`), ""},
+		{oneOp(`expose: "1-1025"`), "ops[0].args.expose"},
+		{"ops: []\nlogistics: {send: {type: api, args: {endpoint: 'file:///hunter2'}}}", "logistics.send.args.endpoint"},
 		{"ops: [{type: vm/run, id: a, args: {image: x}}, {type: cvm/run, id: b, args: {image: x}}]", "ops[0].type ops[1].type"},
-		{
-			oneOp(`cmd: [x, "%%ops.a.endpoint.80%%"], env: {A: "hunter2@%%global.frps_address%%", B: "%%ops.a.deployment_endpoint%%"}`),
-			"ops[0].args.cmd[1] ops[0].args.env.A ops[0].args.env.B",
-		},
 		{"meta: {berth: {network: none}}\n" + oneOp(check+"path: /}]}"), "ops[0].args.expose[0].health_checks"},
 		{
 			oneOp(check + `path: /50%, headers: {"A b": x, C: "hunter2\n"}}]}`),

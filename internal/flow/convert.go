@@ -40,13 +40,12 @@ func (c *converter) action(op *jobspec.Op) model.Action {
 }
 
 func (c *converter) container(a *jobspec.ContainerArgs) *model.Container {
-	c.refuseUnsupported(a)
 	c.required("image", a.Image)
 	c.text("entrypoint", a.Entrypoint...)
 	c.text("cmd", a.Cmd...)
 	c.env("env", a.Env)
 	c.text("work_dir", a.WorkDir)
-	return &model.Container{
+	container := &model.Container{
 		Image:        a.Image,
 		Credential:   credential(a.Docker),
 		Entrypoint:   entrypoint(a.Entrypoint),
@@ -59,24 +58,24 @@ func (c *converter) container(a *jobspec.ContainerArgs) *model.Container {
 		Restart:      restartPolicy(a.Restart),
 		SharedMemory: cmp.Or(a.ShmSize, defaultSharedMemory),
 	}
+	container.Downloads = c.downloads(a.Resources, container.Volumes)
+	if a.Output != "" {
+		container.Output = c.directory("output", a.Output)
+	}
+	return container
 }
 
-func (c *converter) refuseUnsupported(a *jobspec.ContainerArgs) {
-	for _, f := range [...]struct {
-		asked       bool
-		field, what string
-	}{
-		{a.GPU, "gpu", noGPU},
-		{a.RequiredVRAM > 0, "required_vram", noGPU},
-		{len(a.Resources) > 0, "resources", "fetch S3, Hugging Face or Ollama resources"},
-		{a.Output != "", "output", "keep an output directory"},
-		{a.Private, "private", "publish private URLs"},
-		{a.TrustedExecutionEnv != "", "trusted_execution_env", "give a job a trusted execution environment"},
-	} {
-		if f.asked {
-			c.unsupported(c.prefix+f.field, f.what)
-		}
+const mustBeBelowRoot = "must be an absolute path below the root, such as /data"
+
+// belowRoot reports whether something can be mounted at a clean path.
+func belowRoot(at string) bool { return path.IsAbs(at) && at != "/" && !hasNUL(at) }
+
+// directory returns the clean form of a path at which something is mounted.
+func (c *converter) directory(field, at string) string {
+	if c.text(field, at); c.settled(at) && !hasNUL(at) && !belowRoot(path.Clean(at)) {
+		c.refuseField(field, mustBeBelowRoot)
 	}
+	return path.Clean(at)
 }
 
 // text refuses what the kernel cannot take as an argument or a path.
@@ -109,13 +108,11 @@ func (c *converter) volumes(mounts []jobspec.Mount) []model.VolumeMount {
 	var out []model.VolumeMount
 	taken := map[string]int{}
 	for i, m := range mounts {
-		field, dest := fmt.Sprintf("volumes[%d].", i), path.Clean(m.Dest)
+		field := fmt.Sprintf("volumes[%d].", i)
 		c.required(field+"name", m.Name)
-		c.text(field+"dest", m.Dest)
+		dest := c.directory(field+"dest", m.Dest)
 		switch first, twice := taken[dest]; {
-		case !c.settled(m.Dest):
-		case !path.IsAbs(dest) || dest == "/":
-			c.refuseField(field+"dest", "must be an absolute path below the root, such as /data")
+		case !c.settled(m.Dest) || !belowRoot(dest):
 		case twice:
 			c.refuseField(field+"dest", fmt.Sprintf("volumes[%d] is already mounted there; choose another path", first))
 		default:

@@ -3,6 +3,7 @@ package flow
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"time"
 
 	"github.com/berth/berth/internal/model"
@@ -26,6 +27,12 @@ type Overrides struct {
 	Pool             string
 	// Credentials serve the ops that bring none of their own.
 	Credentials []model.Credential
+	Mounts      []model.Mount
+	// GPUs and VRAM ask for cards outright. They go to the ops that have gpu set,
+	// or to every op if none has.
+	GPUs         int
+	VRAM         int64
+	QueueTimeout time.Duration
 }
 
 // settings returns what holds for the job as a whole.
@@ -39,6 +46,7 @@ func (c *compiler) settings(file jobspec.Settings, o Overrides) Compiled {
 			Timeout:     cmp.Or(o.Timeout, file.Timeout),
 			FailFast:    o.FailFast || file.FailFast,
 			Credentials: o.Credentials,
+			Mounts:      c.mounts(o.Mounts),
 		},
 	}
 	if cmp.Or(o.Network, model.NetworkMode(file.Network)) == model.NetworkNone {
@@ -67,9 +75,40 @@ func (c *compiler) checkOverrides(o Overrides) {
 	if o.Timeout < 0 {
 		c.refuse("--timeout", "must be above zero, as in 10m, not "+o.Timeout.String())
 	}
+	if o.QueueTimeout < 0 {
+		c.refuse("--queue-timeout", "must be above zero, as in 10m, not "+o.QueueTimeout.String())
+	}
+	if outside(int64(o.GPUs), 1, maxGPUs) {
+		c.refuse("--gpus", fmt.Sprintf("must be from 1 to %d, not %d", maxGPUs, o.GPUs))
+	}
+	if outside(o.VRAM, 1<<20, jobspec.MaxMemory) {
+		c.refuse("--vram", "must be a size with a unit, as in 24G, not "+model.FormatBytes(o.VRAM))
+	}
 	if o.Network != "" && o.Network != NetworkPrivate && o.Network != model.NetworkNone {
 		c.refuse("--network", "must be private or none, not "+quote(string(o.Network)))
 	}
 	flags := converter{refusals: &c.refusals}
 	flags.env("--env", o.Env)
+}
+
+func (c *compiler) mounts(mounts []model.Mount) []model.Mount {
+	var out []model.Mount
+	taken := map[string]bool{}
+	for _, m := range mounts {
+		flag := map[model.MountKind]string{
+			model.MountCopy: "--copy", model.MountHost: "--mount", model.MountVolume: "--volume", model.MountCache: "--cache",
+		}[m.Kind]
+		switch m.Path = path.Clean(m.Path); {
+		case flag == "":
+			c.refuse("mounts", "a mount has no kind")
+		case !belowRoot(m.Path):
+			c.refuse(flag, "the path in the container "+mustBeBelowRoot)
+		case taken[m.Path]:
+			c.refuse(flag, "something else is already mounted at "+quote(m.Path))
+		case m.Kind == model.MountHost && (!path.IsAbs(m.Source) || hasNUL(m.Source)):
+			c.refuse(flag, "the path on the host must be absolute")
+		}
+		taken[m.Path], out = true, append(out, m)
+	}
+	return out
 }

@@ -15,6 +15,7 @@ import (
 
 func (c *converter) ports(expose []jobspec.Port) []model.Port {
 	var ports []model.Port
+	count := 0
 	for i, p := range expose {
 		field := fmt.Sprintf("expose[%d]", i)
 		if p.Placeholder != nil {
@@ -32,7 +33,10 @@ func (c *converter) ports(expose []jobspec.Port) []model.Port {
 		if port.Checks != nil && c.network == model.NetworkNone {
 			c.refuseField(field+".health_checks", "a job with network none cannot be probed; remove the checks or give the job its network")
 		}
-		ports = append(ports, port)
+		ports, count = append(ports, port), count+int(port.Last-port.First)+1
+	}
+	if count > maxPortsOfOp {
+		c.refuseField("expose", fmt.Sprintf("has %d ports, and each gets a URL, so an op can expose at most %d; other ops reach all its ports anyway", count, maxPortsOfOp))
 	}
 	return ports
 }

@@ -10,9 +10,6 @@ import (
 // maxListed bounds the refusals in one error, and the warnings of one job.
 const maxListed = 1000
 
-// noGPU completes the refusal of every way to ask for a GPU.
-const noGPU = "give a job a GPU"
-
 // refusals gathers the reasons why something cannot run, so that a user sees
 // them all at once. They name fields and never repeat values that may be secret.
 type refusals struct {
@@ -24,11 +21,6 @@ func (r *refusals) refuse(path, message string) {
 	if r.count++; r.count <= maxListed {
 		r.lines = append(r.lines, path+": "+message)
 	}
-}
-
-// unsupported refuses a valid field. what completes "Berth cannot".
-func (r *refusals) unsupported(path, what string) {
-	r.refuse(path, "Berth cannot "+what+" yet; remove this to run without it")
 }
 
 func (r *refusals) err() error {

@@ -71,8 +71,8 @@ func (v *literalValues) lookup(l jobspec.Literal) ([]string, error) {
 		return nonEmpty(v.scope.Namespace, "the job has no namespace")
 	case jobspec.LiteralVariable:
 		return nonEmpty(v.plan.Variables[l.Name], "the variable is missing or empty; set it in global.variables or with --var")
-	case jobspec.LiteralEndpoint, jobspec.LiteralDeploymentEndpoint, jobspec.LiteralIngress:
-		return nil, errors.New("jobs have no public addresses yet")
+	case jobspec.LiteralIngress:
+		return nonEmpty(v.plan.Ingress.Domain, "the server has no domain")
 	}
 
 	task := v.find(l.Op)
@@ -81,8 +81,10 @@ func (v *literalValues) lookup(l jobspec.Literal) ([]string, error) {
 		return nil, fmt.Errorf("no op has the id %s", quote(l.Op))
 	case l.Kind == jobspec.LiteralResult:
 		return v.result(task, l)
+	case l.Kind == jobspec.LiteralEndpoint || l.Kind == jobspec.LiteralDeploymentEndpoint:
+		return v.endpoint(task, l)
 	case l.Kind != jobspec.LiteralHost:
-		return nil, errors.New("an op has only host and results.NAME")
+		return nil, errors.New("an op has only host, endpoint.PORT and results.NAME")
 	case !runsContainer(&v.plan.Tasks[task]):
 		return nil, errors.New("that op runs no container, so it has no host name")
 	}

@@ -115,7 +115,7 @@ func TestResolveFailures(t *testing.T) {
 		{`cmd: "%%ops.first.results.r.1%%"`, scopeWith("a"), "no element 1"},
 		{`cmd: "%%ops.first.results.other%%"`, scopeWith(), `declares no result "other"`},
 		{`cmd: "%%ops.nobody.host%%"`, scopeWith(), `no op has the id "nobody"`},
-		{`cmd: "%%ops.first.other%%"`, scopeWith(), "only host and results"},
+		{`cmd: "%%ops.first.other%%"`, scopeWith(), "only host, endpoint.PORT and results"},
 		{`cmd: "%%ops.disk.host%%"`, scopeWith(), "no host name"},
 		{`cmd: "%%global.variables.EMPTY%%"`, scopeWith(), "missing or empty"},
 		{`cmd: "$R"`, scopeWith("hunter2\x00"), "args.cmd: holds a NUL byte"},

@@ -14,10 +14,16 @@ import (
 // The JSON of a flow state, less the lists that are streamed into it.
 type (
 	flowState struct {
-		Status    string   `json:"status"`
-		StartTime int64    `json:"startTime"`
-		EndTime   *int64   `json:"endTime"`
-		Secrets   struct{} `json:"secrets"`
+		Status    string `json:"status"`
+		StartTime int64  `json:"startTime"`
+		EndTime   *int64 `json:"endTime"`
+		// Secrets has the job's endpoints under its id, and "urlmode".
+		Secrets map[string]json.RawMessage `json:"secrets"`
+		Errors  []flowError                `json:"errors,omitempty"`
+	}
+	flowError struct {
+		Status string `json:"status"`
+		Error  string `json:"error"`
 	}
 	opState struct {
 		OperationID string                 `json:"operationId"`
@@ -75,7 +81,9 @@ func WriteState(w io.Writer, job *model.Job, plan *model.Plan, tasks []model.Tas
 	}
 	// A bufio.Writer keeps its first error, so a later check covers every write.
 	out := bufio.NewWriterSize(w, 64<<10)
-	if err := openList(out, newFlowState(job), "opStates"); err != nil {
+	state := newFlowState(job)
+	state.Secrets = secrets(job, plan, tasks)
+	if err := openList(out, state, "opStates"); err != nil {
 		return err
 	}
 	records := &recordWriter{out: out}
@@ -86,7 +94,7 @@ func WriteState(w io.Writer, job *model.Job, plan *model.Plan, tasks []model.Tas
 		if err := openList(out, newOpState(job, &plan.Tasks[i], tasks[i]), "logs"); err != nil {
 			return err
 		}
-		if logs != nil && tasks[i].Phase != model.TaskPending {
+		if logs != nil && (tasks[i].Phase != model.TaskPending || tasks[i].Run > 0) {
 			if err := records.writeLog(logs(i)); err != nil {
 				return fmt.Errorf("log of %s: %w", plan.Tasks[i].Name, err)
 			}
@@ -112,14 +120,25 @@ func newFlowState(job *model.Job) flowState {
 	if !job.StartedAt.IsZero() {
 		s.StartTime = job.StartedAt.UnixMilli()
 	}
+	for _, e := range job.Errors {
+		status := "logistics-error"
+		if e.Invalid {
+			status = "validation-error"
+		}
+		s.Errors = append(s.Errors, flowError{status, e.Message})
+	}
 	switch {
+	case job.Phase == model.JobAwaiting:
+		s.Status = "waiting-for-job-definition"
+	case job.Phase == model.JobDelivering:
+		s.Status = "waiting-for-result"
 	case job.Phase == model.JobQueued:
 		s.Status = "init"
 	case job.Phase == model.JobRunning:
 		s.Status = "running"
 	case job.Phase == model.JobStopped:
 		s.Status = "stopped"
-	case job.Cause == model.CauseNodeDown:
+	case job.Cause == model.CauseNodeDown, job.Phase == model.JobFailed && len(job.Errors) > 0 && len(job.Allocations) == 0:
 		s.Status = "failed"
 	default:
 		// In a flow state only the op shows that it failed.
@@ -192,6 +211,8 @@ func errorEvent(step model.Step) string {
 	switch step {
 	case model.StepPull:
 		return "image-pull-error"
+	case model.StepDownload:
+		return "resource-error"
 	case model.StepRun:
 		return "container-runtime-error"
 	}

@@ -8,20 +8,10 @@ import (
 	"github.com/berth/berth/jobspec"
 )
 
-// checkLiterals refuses the literals in args that Berth has no value for, and
-// reports whether there are any literals at all.
-func (c *converter) checkLiterals(args []byte) (found bool) {
+// hasLiterals reports whether any string in args has a literal.
+func hasLiterals(args []byte) (found bool) {
 	tree, _ := new(valueReader).parse(string(args))
-	tree.eachString(nil, func(at trail, s string) {
-		for l := range jobspec.Literals(s) {
-			found = true
-			switch l.Kind {
-			case jobspec.LiteralEndpoint, jobspec.LiteralDeploymentEndpoint, jobspec.LiteralIngress:
-				c.refuseField(at.String(), "Berth cannot give jobs public addresses yet, so "+clip(s[l.Start:l.End])+
-					" has no value; within a job, use %%ops.ID.host%%")
-			}
-		}
-	})
+	tree.eachString(nil, func(_ trail, s string) { found = found || hasLiteral(s) })
 	return found
 }
 

@@ -9,6 +9,7 @@
 package image
 
 import (
+	"crypto/x509"
 	"errors"
 	"log/slog"
 	"time"
@@ -35,6 +36,10 @@ type Options struct {
 	// UserNamespace says that this process is uid 0 of a user namespace with
 	// subordinate ids, and mounts overlayfs with userxattr.
 	UserNamespace bool
+	// Roots, unless nil, are the authorities that registries' certificates must come from.
+	Roots *x509.CertPool
+	// Mirrors are tried before a registry. Each is "REGISTRY=URL", or a URL for Docker Hub.
+	Mirrors []string
 	// Log may be nil.
 	Log *slog.Logger
 }
@@ -77,9 +82,11 @@ type Image struct {
 type Info struct {
 	Name, Digest string
 	// Size is that of the unpacked files, including layers that others share.
-	Size     int64
-	Imported bool
-	InUse    bool
+	Size              int64
+	Imported          bool
+	InUse             bool
+	Required, Private bool
+	Uses              int
 	// CreatedAt is when the image entered the store.
 	CreatedAt, UsedAt time.Time
 }

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"io"
 	"iter"
+	"net"
 
 	"github.com/berth/berth/internal/model"
 )
@@ -36,6 +37,7 @@ type Session interface {
 	Report(ctx context.Context, report model.Report) error
 	// PutLog returns once the server holds a finished task's log durably.
 	PutLog(ctx context.Context, allocation string, task int, log iter.Seq2[model.LogChunk, error]) error
+	FileSession
 	Close()
 }
 
@@ -46,7 +48,12 @@ type Node interface {
 	// HoldLogs treats each task that begins before release is called as if a
 	// lossless reader had its log open, until one really does.
 	HoldLogs(allocation string) (release func())
+	// Dial connects to a TCP port of a running task. The error matches
+	// syscall.ECONNREFUSED if nothing listens there.
+	Dial(ctx context.Context, allocation string, task int, port uint16) (net.Conn, error)
 	Images
+	Volumes
+	Stockist
 }
 
 // A LogRequest selects part of a task's log.

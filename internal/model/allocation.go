@@ -11,10 +11,14 @@ type Allocation struct {
 	Owner  string `json:"owner"`
 	Node   string `json:"node"`
 	Demand Demand `json:"demand"`
+	// GPUs are the ids of the cards that meet the Demand.
+	GPUs []string `json:"gpus,omitempty"`
 
-	// Want is what the server asks for. Each change of it raises Generation.
-	Want       Want  `json:"want,omitempty"`
-	Generation int64 `json:"generation"`
+	// Want is what the server asks for, and Orders are those that the node may not
+	// have taken up yet. A change of Want, or a new order, raises Generation.
+	Orders     []Order `json:"orders,omitempty"`
+	Want       Want    `json:"want,omitempty"`
+	Generation int64   `json:"generation"`
 
 	Status Status `json:"status,omitzero"`
 }

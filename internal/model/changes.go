@@ -11,8 +11,12 @@ type Changes struct {
 	Tasks       []AllocationTasks
 	Nodes       []Node
 	Events      []Event
-	// DeletedJobs go with their plans, allocations and events.
-	DeletedJobs []string
+	Routes      []Route
+	Pools       []Pool
+	Tokens      []Token
+	// DeletedJobs go with their plans, allocations, routes and events.
+	DeletedJobs   []string
+	DeletedTokens []string
 }
 
 // An OwnedPlan is a plan with the id of the job that runs it.
@@ -42,10 +46,15 @@ func (c *Changes) Append(o Changes) {
 	c.Tasks = append(c.Tasks, o.Tasks...)
 	c.Nodes = append(c.Nodes, o.Nodes...)
 	c.Events = append(c.Events, o.Events...)
+	c.Routes = append(c.Routes, o.Routes...)
+	c.Pools = append(c.Pools, o.Pools...)
+	c.Tokens = append(c.Tokens, o.Tokens...)
+	c.DeletedTokens = append(c.DeletedTokens, o.DeletedTokens...)
 	c.DeletedJobs = append(c.DeletedJobs, o.DeletedJobs...)
 }
 
 // Empty reports whether there is nothing to apply.
 func (c *Changes) Empty() bool {
-	return len(c.Jobs)+len(c.Plans)+len(c.Allocations)+len(c.Tasks)+len(c.Nodes)+len(c.Events)+len(c.DeletedJobs) == 0
+	return len(c.Jobs)+len(c.Plans)+len(c.Allocations)+len(c.Tasks)+len(c.Nodes)+len(c.Events)+
+		len(c.Routes)+len(c.Pools)+len(c.Tokens)+len(c.DeletedJobs)+len(c.DeletedTokens) == 0
 }

@@ -11,18 +11,23 @@ const (
 // JobPhase is where a job stands.
 type JobPhase string
 
-// A job moves between queued and running until it reaches one of the others.
+// A job may first await its definition, then moves between queued and running,
+// may deliver its result, and ends in one of the last four.
 const (
-	JobQueued    JobPhase = "queued"
-	JobRunning   JobPhase = "running"
-	JobSucceeded JobPhase = "succeeded"
-	JobFailed    JobPhase = "failed"
-	JobStopped   JobPhase = "stopped"
-	JobTimedOut  JobPhase = "timed-out"
+	JobAwaiting   JobPhase = "awaiting-definition"
+	JobQueued     JobPhase = "queued"
+	JobRunning    JobPhase = "running"
+	JobDelivering JobPhase = "delivering"
+	JobSucceeded  JobPhase = "succeeded"
+	JobFailed     JobPhase = "failed"
+	JobStopped    JobPhase = "stopped"
+	JobTimedOut   JobPhase = "timed-out"
 )
 
 // Ended reports whether the phase is final.
-func (p JobPhase) Ended() bool { return p != JobQueued && p != JobRunning }
+func (p JobPhase) Ended() bool {
+	return p == JobSucceeded || p == JobFailed || p == JobStopped || p == JobTimedOut
+}
 
 // Exit codes of a job that do not come from one of its tasks.
 const (
@@ -39,8 +44,18 @@ type Job struct {
 	Name    string `json:"name,omitempty"`
 	Demand  Demand `json:"demand"`
 	Retries int    `json:"retries,omitempty"`
+	// QueueTimeout, unless zero, bounds each wait for a node or a definition.
+	QueueTimeout time.Duration `json:"queueTimeout,omitempty"`
+	// Send and Receive are the modes of the plan's Logistics.
+	Send    TransferMode `json:"send,omitempty"`
+	Receive TransferMode `json:"receive,omitempty"`
 
 	Phase JobPhase `json:"phase"`
+	// Since is when the job entered its phase.
+	Since time.Time `json:"since,omitzero"`
+	// Verdict is the phase in which a job that is delivering will end.
+	Verdict JobPhase   `json:"verdict,omitempty"`
+	Errors  []JobError `json:"errors,omitempty"`
 	// Reason says in words why the job waits or ended as it did.
 	Reason string `json:"reason,omitempty"`
 	// Cause is set if the job, or its last attempt, was ended early.
@@ -69,4 +84,5 @@ type Demand struct {
 	Resources Resources `json:"resources"`
 	// Capabilities must all be among the node's.
 	Capabilities []Capability `json:"capabilities,omitempty"`
+	GPU          *GPUDemand   `json:"gpu,omitempty"`
 }

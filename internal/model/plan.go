@@ -19,6 +19,22 @@ type Plan struct {
 	FailFast bool `json:"failFast,omitempty"`
 	// Credentials serve the tasks that bring none of their own.
 	Credentials []Credential `json:"credentials,omitempty"`
+	Mounts      []Mount      `json:"mounts,omitempty"`
+	// GPU, if set, asks for the cards that the tasks with UsesGPU share.
+	GPU *GPUDemand `json:"gpu,omitempty"`
+	// Requires lists capabilities that the plan needs beyond those of its limits.
+	Requires []Capability `json:"requires,omitempty"`
+
+	// EndpointKey makes the names of private endpoints unguessable.
+	EndpointKey Secret `json:"endpointKey,omitempty"`
+	// Ingress is the server's present one, set when the plan is read.
+	Ingress Ingress `json:"-"`
+
+	Logistics Logistics `json:"logistics,omitzero"`
+	// Definition is the file that the plan was compiled from, if any.
+	Definition []byte `json:"definition,omitempty"`
+	// Overrides are kept, in package flow's form, for a definition that is yet to come.
+	Overrides json.RawMessage `json:"overrides,omitempty"`
 }
 
 // Defaults are the container settings that a plan's tasks inherit.
@@ -59,7 +75,9 @@ type Task struct {
 	Results []ResultRule `json:"results,omitempty"`
 	Limits  Limits       `json:"limits,omitzero"`
 	// NoInit runs the command itself as PID 1.
-	NoInit bool `json:"noInit,omitempty"`
+	NoInit   bool     `json:"noInit,omitempty"`
+	UsesGPU  bool     `json:"usesGPU,omitempty"`
+	Exposure Exposure `json:"exposure,omitzero"`
 }
 
 // An Action is what a task does: it runs a container or creates a volume.
@@ -84,10 +102,13 @@ type Container struct {
 	Env        map[string]string `json:"env,omitempty"`
 	WorkDir    string            `json:"workDir,omitempty"`
 	Volumes    []VolumeMount     `json:"volumes,omitempty"`
-	Hostname   string            `json:"hostname,omitempty"`
-	Aliases    []string          `json:"aliases,omitempty"`
-	Ports      []Port            `json:"ports,omitempty"`
-	Restart    RestartPolicy     `json:"restart,omitzero"`
+	Downloads  []DownloadMount   `json:"downloads,omitempty"`
+	// Output is a directory that is kept as the task's artifact.
+	Output   string        `json:"output,omitempty"`
+	Hostname string        `json:"hostname,omitempty"`
+	Aliases  []string      `json:"aliases,omitempty"`
+	Ports    []Port        `json:"ports,omitempty"`
+	Restart  RestartPolicy `json:"restart,omitzero"`
 	// SharedMemory is the size of /dev/shm in bytes.
 	SharedMemory int64 `json:"sharedMemory,omitempty"`
 }

@@ -56,7 +56,7 @@ func (p *Plan) Needs() []Capability {
 		limits := p.Tasks[i].Limits
 		most = Limits{Resources: most.Max(limits.Resources), PIDs: max(most.PIDs, limits.PIDs)}
 	}
-	return most.Needs()
+	return append(most.Needs(), p.Requires...)
 }
 
 // Needs returns what a node must be able to do in order to enforce the limits.

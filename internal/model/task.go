@@ -2,7 +2,7 @@ package model
 
 import "time"
 
-// TaskPhase is where a task stands. Phases only advance.
+// TaskPhase is where a task stands. Within one run, phases only advance.
 type TaskPhase string
 
 const (
@@ -39,9 +39,14 @@ const (
 	CauseFailFast Cause = "fail-fast"
 	// CauseDependency is the end of a task that this one stops with.
 	CauseDependency Cause = "dependency"
+	// CauseOrder is an Order for the task or its group.
+	CauseOrder Cause = "order"
 	// CauseNodeDown is a restart of the machine under the work.
 	CauseNodeDown Cause = "node-down"
 )
+
+// EndsPlan reports whether the cause concerns a whole plan and not single tasks.
+func (c Cause) EndsPlan() bool { return c != CauseDependency && c != CauseOrder }
 
 // ExitCodeNotRun is the exit code of a task that Berth could not run.
 const ExitCodeNotRun = 2
@@ -51,7 +56,13 @@ const ExitCodeNotRun = 2
 type TaskState struct {
 	Index int       `json:"index"`
 	Phase TaskPhase `json:"phase,omitempty"`
-	// Ready stays true once the task has been ready.
+	// Run counts the times that an Order has had the task start anew.
+	Run int `json:"run,omitempty"`
+	// Ordered is VerbStop or VerbRestart while the task is being stopped for an Order.
+	Ordered Verb `json:"ordered,omitempty"`
+	// LogOffset is where this run's output begins in the task's log.
+	LogOffset int64 `json:"logOffset,omitempty"`
+	// Ready stays true once the run has been ready.
 	Ready bool `json:"ready,omitempty"`
 	// Cause is set when Phase is TaskStopped.
 	Cause Cause `json:"cause,omitempty"`
@@ -67,11 +78,17 @@ type TaskState struct {
 	OutOfMemory bool `json:"outOfMemory,omitempty"`
 	Restarts    int  `json:"restarts,omitempty"`
 
-	Image       string   `json:"image,omitempty"`
-	ImageDigest string   `json:"imageDigest,omitempty"`
-	Pull        Progress `json:"pull,omitzero"`
+	Image       string `json:"image,omitempty"`
+	ImageDigest string `json:"imageDigest,omitempty"`
+	// Fetching says in words what Progress counts, during a pull or a download.
+	Fetching    string   `json:"fetching,omitempty"`
+	Progress    Progress `json:"progress,omitzero"`
 	ContainerID string   `json:"containerID,omitempty"`
 	PID         int      `json:"pid,omitempty"`
+
+	Endpoints []Endpoint `json:"endpoints,omitempty"`
+	// Output is the directory that the server holds as this run's artifact.
+	Output string `json:"output,omitempty"`
 
 	Results  map[string]Result `json:"results,omitempty"`
 	Errors   []TaskError       `json:"errors,omitempty"`
@@ -104,7 +121,8 @@ type Step string
 
 // The steps of a task, in order.
 const (
-	StepResolve Step = "resolve"
-	StepPull    Step = "pull"
-	StepRun     Step = "run"
+	StepResolve  Step = "resolve"
+	StepPull     Step = "pull"
+	StepDownload Step = "download"
+	StepRun      Step = "run"
 )

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/berth/berth/internal/model"
 )
@@ -49,8 +50,26 @@ func (s *Store) write(ctx context.Context, w *writer, c model.Changes, revision 
 			model.SortKey(job.ID), job.ID, job.CreatedAt.UnixNano(), job.Phase.Ended(), encode(w, job))
 	}
 	for _, p := range c.Plans {
-		w.exec(ctx, `INSERT INTO plans (owner, sealed) VALUES ($1, $2)`,
-			model.SortKey(p.Owner), s.sealer.Seal(nil, nil, []byte(encode(w, p.Plan)), []byte(p.Owner)))
+		w.exec(ctx, `INSERT INTO plans (owner, sealed) VALUES ($1, $2)
+			ON CONFLICT (owner) DO UPDATE SET sealed = excluded.sealed`,
+			model.SortKey(p.Owner), s.seal(p.Owner, []byte(encode(w, p.Plan))))
+	}
+	for _, r := range c.Routes {
+		w.exec(ctx, `INSERT INTO routes (endpoint, job, owner, task, port) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING`,
+			strings.ToLower(r.Endpoint), r.Job, model.SortKey(r.Job), r.Task, r.Port)
+	}
+	for _, pool := range c.Pools {
+		w.exec(ctx, `INSERT INTO pools (name, sealed) VALUES ($1, $2)
+			ON CONFLICT (name) DO UPDATE SET sealed = excluded.sealed`,
+			pool.Name, s.seal("pool/"+pool.Name, []byte(encode(w, pool))))
+	}
+	for _, token := range c.Tokens {
+		w.exec(ctx, `INSERT INTO tokens (id, record) VALUES ($1, $2)
+			ON CONFLICT (id) DO UPDATE SET record = excluded.record`,
+			token.ID, encode(w, token))
+	}
+	for _, id := range c.DeletedTokens {
+		w.exec(ctx, `DELETE FROM tokens WHERE id = $1`, id)
 	}
 	for _, a := range c.Allocations {
 		w.exec(ctx, `INSERT INTO allocations (sort_key, owner, released, record) VALUES ($1, $2, $3, $4)
@@ -73,6 +92,7 @@ func (s *Store) write(ctx context.Context, w *writer, c model.Changes, revision 
 		w.exec(ctx, `DELETE FROM tasks WHERE allocation IN (SELECT sort_key FROM allocations WHERE owner = $1)`, key)
 		w.exec(ctx, `DELETE FROM allocations WHERE owner = $1`, key)
 		w.exec(ctx, `DELETE FROM plans WHERE owner = $1`, key)
+		w.exec(ctx, `DELETE FROM routes WHERE owner = $1`, key)
 		w.exec(ctx, `DELETE FROM events WHERE subject = $1`, key)
 		w.exec(ctx, `DELETE FROM jobs WHERE sort_key = $1`, key)
 	}

@@ -5,12 +5,14 @@ import (
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 
+	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/store/blob"
 )
 
@@ -49,6 +51,31 @@ func (s *Store) loadKey(ctx context.Context, keyFile string) error {
 	}
 	s.sealer, err = newSealer(key)
 	return err
+}
+
+// seal binds data to a label, so that one record cannot stand in for another.
+func (s *Store) seal(label string, data []byte) []byte {
+	return s.sealer.Seal(nil, nil, data, []byte(label))
+}
+
+// Key returns one of the cluster's own keys, which create makes on first use.
+func (s *Store) Key(ctx context.Context, name string, create func() ([]byte, error)) ([]byte, error) {
+	const read = `SELECT sealed FROM keys WHERE name = $1`
+	label := "key/" + name
+	key, err := unsealed[[]byte](ctx, s, label, read, name)
+	if !errors.Is(err, model.ErrNotFound) {
+		return key, err
+	}
+	if key, err = create(); err == nil {
+		key, err = json.Marshal(key)
+	}
+	if err == nil {
+		_, err = s.writer.ExecContext(ctx, `INSERT INTO keys (name, sealed) VALUES ($1, $2) ON CONFLICT DO NOTHING`, name, s.seal(label, key))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("make the key %s: %w", name, err)
+	}
+	return unsealed[[]byte](ctx, s, label, read, name)
 }
 
 func newKey() []byte {

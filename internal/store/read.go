@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/berth/berth/internal/model"
@@ -57,20 +58,29 @@ func (s *Store) Allocation(ctx context.Context, id string) (model.Allocation, er
 
 // Plan returns a job's plan, or model.ErrNotFound.
 func (s *Store) Plan(ctx context.Context, owner string) (*model.Plan, error) {
-	sealed, err := only(query(ctx, s, func(rows *sql.Rows, sealed *[]byte) error { return rows.Scan(sealed) },
-		`SELECT sealed FROM plans WHERE owner = $1`, model.SortKey(owner)))
-	if err != nil {
-		return nil, err
-	}
-	plan := &model.Plan{}
-	data, err := s.sealer.Open(nil, nil, sealed, []byte(owner))
-	if err == nil {
-		err = json.Unmarshal(data, plan)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("read the plan of %s: %w", owner, err)
-	}
-	return plan, nil
+	plan, err := unsealed[model.Plan](ctx, s, owner, `SELECT sealed FROM plans WHERE owner = $1`, model.SortKey(owner))
+	return &plan, err
+}
+
+// Route returns the route of an endpoint, whatever the case of its id, or model.ErrNotFound.
+func (s *Store) Route(ctx context.Context, endpoint string) (model.Route, error) {
+	return only(query(ctx, s, func(rows *sql.Rows, r *model.Route) error { return rows.Scan(&r.Endpoint, &r.Job, &r.Task, &r.Port) },
+		`SELECT endpoint, job, task, port FROM routes WHERE endpoint = $1`, strings.ToLower(endpoint)))
+}
+
+// Pool returns a pool that has been stored, or model.ErrNotFound.
+func (s *Store) Pool(ctx context.Context, name string) (model.Pool, error) {
+	return unsealed[model.Pool](ctx, s, "pool/"+name, `SELECT sealed FROM pools WHERE name = $1`, name)
+}
+
+// Token returns a token's record, or model.ErrNotFound.
+func (s *Store) Token(ctx context.Context, id string) (model.Token, error) {
+	return only(records[model.Token](ctx, s, `SELECT record FROM tokens WHERE id = $1`, id))
+}
+
+// Tokens returns the records of all tokens.
+func (s *Store) Tokens(ctx context.Context) ([]model.Token, error) {
+	return records[model.Token](ctx, s, `SELECT record FROM tokens ORDER BY id`)
 }
 
 // Tasks returns the tasks of an allocation that changed after a revision, and
@@ -105,6 +115,22 @@ func records[T any](ctx context.Context, s *Store, statement string, args ...any
 		}
 		return json.Unmarshal(record, into)
 	}, statement, args...)
+}
+
+// unsealed reads one record that was sealed under a label.
+func unsealed[T any](ctx context.Context, s *Store, label, statement, key string) (record T, err error) {
+	sealed, err := only(query(ctx, s, func(rows *sql.Rows, sealed *[]byte) error { return rows.Scan(sealed) }, statement, key))
+	if err != nil {
+		return record, err
+	}
+	data, err := s.sealer.Open(nil, nil, sealed, []byte(label))
+	if err == nil {
+		err = json.Unmarshal(data, &record)
+	}
+	if err != nil {
+		return record, fmt.Errorf("read the sealed record of %s: %w", label, err)
+	}
+	return record, nil
 }
 
 func query[T any](ctx context.Context, s *Store, scan func(*sql.Rows, *T) error, statement string, args ...any) ([]T, error) {

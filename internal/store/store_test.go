@@ -88,9 +88,10 @@ func TestLaterStoreFencesTheEarlier(t *testing.T) {
 
 func TestFailedCommitWritesNothing(t *testing.T) {
 	s, job := open(t, t.TempDir()), wholeJob(1, 1)
-	job.Plans = append(job.Plans, job.Plans...)
+	_, err := s.writer.Exec(`DROP TABLE events`) // the last that a commit writes to
+	must(t, err)
 	if s.Commit(t.Context(), job) == nil {
-		t.Fatal("a job with two plans was committed")
+		t.Fatal("a job was committed without its events")
 	}
 	if _, err := s.Job(t.Context(), job.Jobs[0].ID); !errors.Is(err, model.ErrNotFound) {
 		t.Errorf("Job = %v, want ErrNotFound", err)

@@ -23,6 +23,7 @@ func parts() map[string][]string {
 	const (
 		model, flow, image = "internal/model", "internal/flow", "internal/image"
 		link, logframe     = "internal/link", "internal/logframe"
+		outbound           = "internal/outbound"
 		control, wire      = "internal/control", "gen/berth/v1"
 	)
 	return map[string][]string{
@@ -35,14 +36,17 @@ func parts() map[string][]string {
 		image:    {model},
 		link:     {model},
 		logframe: {model},
+		outbound: {},
 
 		"internal/scheduler":  {model},
 		"internal/store":      {model},
-		control:               {model, flow, image, link, logframe, "internal/scheduler", "internal/store", "jobspec"},
+		control:               {model, flow, image, link, logframe, outbound, "internal/scheduler", "internal/store", "jobspec"},
+		"internal/gateway":    {model, control},
+		"internal/api/nosana": {model, flow, control, "jobspec"},
 		"internal/api/native": {model, flow, control, wire, "jobspec"},
 
 		"internal/guest": {},
-		"internal/node":  {model, flow, image, link, logframe, "internal/guest"},
+		"internal/node":  {model, flow, image, link, logframe, outbound, "internal/guest", "jobspec"},
 		"internal/cli":   {"client", wire, "jobspec"},
 
 		"cmd/berth":       {"internal"},

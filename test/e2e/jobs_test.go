@@ -92,16 +92,26 @@ type jobInfo struct {
 	StartedAt               time.Time `json:"started_at"`
 	EndedAt                 time.Time `json:"ended_at"`
 	Ops                     []opInfo
+	Errors                  []string
 	Events                  []struct{ Message string }
 }
 
 type opInfo struct {
-	ID, State, Reason string
-	Ready             bool
-	ExitCode          *int `json:"exit_code"`
-	OutOfMemory       bool `json:"out_of_memory"`
-	Restarts, PID     int
-	ImageDigest       string `json:"image_digest"`
+	ID, State, Reason     string
+	Ready                 bool
+	ExitCode              *int `json:"exit_code"`
+	OutOfMemory           bool `json:"out_of_memory"`
+	Restarts, Reruns, PID int
+	Output                string
+	GPUs                  []string
+	Endpoints             []endpointInfo
+	ImageDigest           string `json:"image_digest"`
+}
+
+type endpointInfo struct {
+	Port                int
+	URL, Status, Detail string
+	Private             bool
 }
 
 // path leads from the host to a file of a running op.
@@ -161,6 +171,8 @@ type flowState struct {
 	StartTime int64
 	EndTime   *int64
 	OpStates  []opState
+	Errors    []struct{ Status, Error string }
+	Secrets   map[string]json.RawMessage
 }
 
 type opState struct {

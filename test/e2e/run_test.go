@@ -76,17 +76,9 @@ func TestRunFlagsReachTheContainer(t *testing.T) {
 func TestRunRefusesByNameWhatItCannotHonour(t *testing.T) {
 	t.Parallel()
 	b := newBerth(t)
-	plain := func() op { return task("a", "true") }
 	for field, file := range map[string]string{
-		"args.gpu":              b.file(plain().with("gpu", true)),
-		"args.output":           b.file(plain().with("output", "/out")),
-		"args.private":          b.file(plain().with("expose", 80).with("private", true)),
-		"args.resources":        b.file(plain().with("resources", []fields{{"type": "Ollama", "model": "tiny:1"}})),
-		"trusted_execution_env": b.file(plain().with("trusted_execution_env", "SEV-SNP")),
-		"endpoint":              b.file(plain().with("expose", 80), task("b", "echo %%ops.a.endpoint.80%%")),
-		"vram_total_mb":         b.fileWith(fields{"meta": fields{"system_requirements": fields{"vram_total_mb": 999999}}}, plain()),
-		"vm/run":                b.file(op{"type": "vm/run", "id": "a", "args": fields{"image": "https://example.test/disk.qcow2"}}),
-		"global.gpu":            b.fileWith(fields{"global": fields{"gpu": true}}, plain()),
+		"vm/run":  b.file(op{"type": "vm/run", "id": "a", "args": fields{"image": "https://example.test/disk.qcow2"}}),
+		"cvm/run": b.file(op{"type": "cvm/run", "id": "a", "args": fields{"image": "https://example.test/disk.qcow2"}}),
 	} {
 		b.do("validate", file).exits(0)
 		b.do("run", file).exits(125).says(field)

@@ -33,6 +33,10 @@ const (
 	JobState_JOB_STATE_FAILED      JobState = 4
 	JobState_JOB_STATE_STOPPED     JobState = 5
 	JobState_JOB_STATE_TIMED_OUT   JobState = 6
+	// Its logistics have yet to bring the real definition.
+	JobState_JOB_STATE_AWAITING_DEFINITION JobState = 7
+	// Its ops have ended, and its logistics have yet to hand the result over.
+	JobState_JOB_STATE_DELIVERING JobState = 8
 )
 
 // Enum value maps for JobState.
@@ -45,15 +49,19 @@ var (
 		4: "JOB_STATE_FAILED",
 		5: "JOB_STATE_STOPPED",
 		6: "JOB_STATE_TIMED_OUT",
+		7: "JOB_STATE_AWAITING_DEFINITION",
+		8: "JOB_STATE_DELIVERING",
 	}
 	JobState_value = map[string]int32{
-		"JOB_STATE_UNSPECIFIED": 0,
-		"JOB_STATE_QUEUED":      1,
-		"JOB_STATE_RUNNING":     2,
-		"JOB_STATE_SUCCEEDED":   3,
-		"JOB_STATE_FAILED":      4,
-		"JOB_STATE_STOPPED":     5,
-		"JOB_STATE_TIMED_OUT":   6,
+		"JOB_STATE_UNSPECIFIED":         0,
+		"JOB_STATE_QUEUED":              1,
+		"JOB_STATE_RUNNING":             2,
+		"JOB_STATE_SUCCEEDED":           3,
+		"JOB_STATE_FAILED":              4,
+		"JOB_STATE_STOPPED":             5,
+		"JOB_STATE_TIMED_OUT":           6,
+		"JOB_STATE_AWAITING_DEFINITION": 7,
+		"JOB_STATE_DELIVERING":          8,
 	}
 )
 
@@ -149,6 +157,112 @@ func (OpState) EnumDescriptor() ([]byte, []int) {
 	return file_berth_v1_job_proto_rawDescGZIP(), []int{1}
 }
 
+type EndpointStatus int32
+
+const (
+	EndpointStatus_ENDPOINT_STATUS_UNSPECIFIED EndpointStatus = 0
+	// The port has no health checks.
+	EndpointStatus_ENDPOINT_STATUS_UNKNOWN EndpointStatus = 1
+	EndpointStatus_ENDPOINT_STATUS_ONLINE  EndpointStatus = 2
+	EndpointStatus_ENDPOINT_STATUS_OFFLINE EndpointStatus = 3
+)
+
+// Enum value maps for EndpointStatus.
+var (
+	EndpointStatus_name = map[int32]string{
+		0: "ENDPOINT_STATUS_UNSPECIFIED",
+		1: "ENDPOINT_STATUS_UNKNOWN",
+		2: "ENDPOINT_STATUS_ONLINE",
+		3: "ENDPOINT_STATUS_OFFLINE",
+	}
+	EndpointStatus_value = map[string]int32{
+		"ENDPOINT_STATUS_UNSPECIFIED": 0,
+		"ENDPOINT_STATUS_UNKNOWN":     1,
+		"ENDPOINT_STATUS_ONLINE":      2,
+		"ENDPOINT_STATUS_OFFLINE":     3,
+	}
+)
+
+func (x EndpointStatus) Enum() *EndpointStatus {
+	p := new(EndpointStatus)
+	*p = x
+	return p
+}
+
+func (x EndpointStatus) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (EndpointStatus) Descriptor() protoreflect.EnumDescriptor {
+	return file_berth_v1_job_proto_enumTypes[2].Descriptor()
+}
+
+func (EndpointStatus) Type() protoreflect.EnumType {
+	return &file_berth_v1_job_proto_enumTypes[2]
+}
+
+func (x EndpointStatus) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use EndpointStatus.Descriptor instead.
+func (EndpointStatus) EnumDescriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{2}
+}
+
+type Verb int32
+
+const (
+	Verb_VERB_UNSPECIFIED Verb = 0
+	Verb_VERB_STOP        Verb = 1
+	Verb_VERB_RESTART     Verb = 2
+	// Stops the running group and runs the named one.
+	Verb_VERB_MOVE Verb = 3
+)
+
+// Enum value maps for Verb.
+var (
+	Verb_name = map[int32]string{
+		0: "VERB_UNSPECIFIED",
+		1: "VERB_STOP",
+		2: "VERB_RESTART",
+		3: "VERB_MOVE",
+	}
+	Verb_value = map[string]int32{
+		"VERB_UNSPECIFIED": 0,
+		"VERB_STOP":        1,
+		"VERB_RESTART":     2,
+		"VERB_MOVE":        3,
+	}
+)
+
+func (x Verb) Enum() *Verb {
+	p := new(Verb)
+	*p = x
+	return p
+}
+
+func (x Verb) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Verb) Descriptor() protoreflect.EnumDescriptor {
+	return file_berth_v1_job_proto_enumTypes[3].Descriptor()
+}
+
+func (Verb) Type() protoreflect.EnumType {
+	return &file_berth_v1_job_proto_enumTypes[3]
+}
+
+func (x Verb) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Verb.Descriptor instead.
+func (Verb) EnumDescriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{3}
+}
+
 type LogStream int32
 
 const (
@@ -186,11 +300,11 @@ func (x LogStream) String() string {
 }
 
 func (LogStream) Descriptor() protoreflect.EnumDescriptor {
-	return file_berth_v1_job_proto_enumTypes[2].Descriptor()
+	return file_berth_v1_job_proto_enumTypes[4].Descriptor()
 }
 
 func (LogStream) Type() protoreflect.EnumType {
-	return &file_berth_v1_job_proto_enumTypes[2]
+	return &file_berth_v1_job_proto_enumTypes[4]
 }
 
 func (x LogStream) Number() protoreflect.EnumNumber {
@@ -199,7 +313,7 @@ func (x LogStream) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use LogStream.Descriptor instead.
 func (LogStream) EnumDescriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 type SubmitJobRequest struct {
@@ -313,11 +427,14 @@ func (*SubmitJobRequest_Command) isSubmitJobRequest_Source() {}
 
 // A Command is a job of one op, named "main". Its text is taken as it is.
 type Command struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Image         string                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
-	Entrypoint    []string               `protobuf:"bytes,2,rep,name=entrypoint,proto3" json:"entrypoint,omitempty"`
-	Args          []string               `protobuf:"bytes,3,rep,name=args,proto3" json:"args,omitempty"`
-	WorkDir       string                 `protobuf:"bytes,4,opt,name=work_dir,json=workDir,proto3" json:"work_dir,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Image      string                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
+	Entrypoint []string               `protobuf:"bytes,2,rep,name=entrypoint,proto3" json:"entrypoint,omitempty"`
+	Args       []string               `protobuf:"bytes,3,rep,name=args,proto3" json:"args,omitempty"`
+	WorkDir    string                 `protobuf:"bytes,4,opt,name=work_dir,json=workDir,proto3" json:"work_dir,omitempty"`
+	Expose     []uint32               `protobuf:"varint,5,rep,packed,name=expose,proto3" json:"expose,omitempty"`
+	// A directory to keep as the op's artifact.
+	Output        string `protobuf:"bytes,6,opt,name=output,proto3" json:"output,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -380,6 +497,20 @@ func (x *Command) GetWorkDir() string {
 	return ""
 }
 
+func (x *Command) GetExpose() []uint32 {
+	if x != nil {
+		return x.Expose
+	}
+	return nil
+}
+
+func (x *Command) GetOutput() string {
+	if x != nil {
+		return x.Output
+	}
+	return ""
+}
+
 // JobOptions that are set win over the definition.
 type JobOptions struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -394,8 +525,16 @@ type JobOptions struct {
 	// Runs each command as PID 1.
 	NoInit bool `protobuf:"varint,7,opt,name=no_init,json=noInit,proto3" json:"no_init,omitempty"`
 	// "private", or "none" for a loopback interface only.
-	Network       string `protobuf:"bytes,8,opt,name=network,proto3" json:"network,omitempty"`
-	Pool          string `protobuf:"bytes,9,opt,name=pool,proto3" json:"pool,omitempty"`
+	Network string `protobuf:"bytes,8,opt,name=network,proto3" json:"network,omitempty"`
+	Pool    string `protobuf:"bytes,9,opt,name=pool,proto3" json:"pool,omitempty"`
+	// For every op.
+	Mounts []*Mount `protobuf:"bytes,10,rep,name=mounts,proto3" json:"mounts,omitempty"`
+	// Cards to give the ops that have gpu set, or every op if none has. Without a
+	// count, the fewest that have vram_bytes together.
+	Gpus      int32 `protobuf:"varint,11,opt,name=gpus,proto3" json:"gpus,omitempty"`
+	VramBytes int64 `protobuf:"varint,12,opt,name=vram_bytes,json=vramBytes,proto3" json:"vram_bytes,omitempty"`
+	// Bounds each wait for a node.
+	QueueTimeout  *durationpb.Duration `protobuf:"bytes,13,opt,name=queue_timeout,json=queueTimeout,proto3" json:"queue_timeout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -493,6 +632,169 @@ func (x *JobOptions) GetPool() string {
 	return ""
 }
 
+func (x *JobOptions) GetMounts() []*Mount {
+	if x != nil {
+		return x.Mounts
+	}
+	return nil
+}
+
+func (x *JobOptions) GetGpus() int32 {
+	if x != nil {
+		return x.Gpus
+	}
+	return 0
+}
+
+func (x *JobOptions) GetVramBytes() int64 {
+	if x != nil {
+		return x.VramBytes
+	}
+	return 0
+}
+
+func (x *JobOptions) GetQueueTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.QueueTimeout
+	}
+	return nil
+}
+
+type Mount struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Absolute, in the container.
+	Path     string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	ReadOnly bool   `protobuf:"varint,2,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	// Types that are valid to be assigned to Source:
+	//
+	//	*Mount_Tree
+	//	*Mount_HostPath
+	//	*Mount_Volume
+	//	*Mount_Cache
+	Source        isMount_Source `protobuf_oneof:"source"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Mount) Reset() {
+	*x = Mount{}
+	mi := &file_berth_v1_job_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Mount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Mount) ProtoMessage() {}
+
+func (x *Mount) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Mount.ProtoReflect.Descriptor instead.
+func (*Mount) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Mount) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Mount) GetReadOnly() bool {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return false
+}
+
+func (x *Mount) GetSource() isMount_Source {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
+func (x *Mount) GetTree() string {
+	if x != nil {
+		if x, ok := x.Source.(*Mount_Tree); ok {
+			return x.Tree
+		}
+	}
+	return ""
+}
+
+func (x *Mount) GetHostPath() string {
+	if x != nil {
+		if x, ok := x.Source.(*Mount_HostPath); ok {
+			return x.HostPath
+		}
+	}
+	return ""
+}
+
+func (x *Mount) GetVolume() string {
+	if x != nil {
+		if x, ok := x.Source.(*Mount_Volume); ok {
+			return x.Volume
+		}
+	}
+	return ""
+}
+
+func (x *Mount) GetCache() bool {
+	if x != nil {
+		if x, ok := x.Source.(*Mount_Cache); ok {
+			return x.Cache
+		}
+	}
+	return false
+}
+
+type isMount_Source interface {
+	isMount_Source()
+}
+
+type Mount_Tree struct {
+	// The digest of a tree that FileService has taken. The job gets a copy.
+	Tree string `protobuf:"bytes,3,opt,name=tree,proto3,oneof"`
+}
+
+type Mount_HostPath struct {
+	// An absolute path on the node.
+	HostPath string `protobuf:"bytes,4,opt,name=host_path,json=hostPath,proto3,oneof"`
+}
+
+type Mount_Volume struct {
+	// The name of a volume, which is made if need be.
+	Volume string `protobuf:"bytes,5,opt,name=volume,proto3,oneof"`
+}
+
+type Mount_Cache struct {
+	// The volume that the namespace keeps for this path.
+	Cache bool `protobuf:"varint,6,opt,name=cache,proto3,oneof"`
+}
+
+func (*Mount_Tree) isMount_Source() {}
+
+func (*Mount_HostPath) isMount_Source() {}
+
+func (*Mount_Volume) isMount_Source() {}
+
+func (*Mount_Cache) isMount_Source() {}
+
 // Zero means no limit.
 type Limits struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -505,7 +807,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_berth_v1_job_proto_msgTypes[3]
+	mi := &file_berth_v1_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -517,7 +819,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[3]
+	mi := &file_berth_v1_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -530,7 +832,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Limits) GetCpuMillis() int64 {
@@ -564,7 +866,7 @@ type SubmitJobResponse struct {
 
 func (x *SubmitJobResponse) Reset() {
 	*x = SubmitJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[4]
+	mi := &file_berth_v1_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -576,7 +878,7 @@ func (x *SubmitJobResponse) String() string {
 func (*SubmitJobResponse) ProtoMessage() {}
 
 func (x *SubmitJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[4]
+	mi := &file_berth_v1_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -589,7 +891,7 @@ func (x *SubmitJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitJobResponse.ProtoReflect.Descriptor instead.
 func (*SubmitJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SubmitJobResponse) GetId() string {
@@ -627,13 +929,15 @@ type Job struct {
 	CreatedAt         *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
 	StartedAt         *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
 	EndedAt           *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Failures outside the ops, such as of the job's logistics.
+	Errors        []string `protobuf:"bytes,16,rep,name=errors,proto3" json:"errors,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_berth_v1_job_proto_msgTypes[5]
+	mi := &file_berth_v1_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -645,7 +949,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[5]
+	mi := &file_berth_v1_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -658,7 +962,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Job) GetId() string {
@@ -766,6 +1070,13 @@ func (x *Job) GetEndedAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Job) GetErrors() []string {
+	if x != nil {
+		return x.Errors
+	}
+	return nil
+}
+
 // An Op is one step of the job's latest attempt.
 type Op struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -782,24 +1093,32 @@ type Op struct {
 	Restarts    int32  `protobuf:"varint,9,opt,name=restarts,proto3" json:"restarts,omitempty"`
 	Image       string `protobuf:"bytes,10,opt,name=image,proto3" json:"image,omitempty"`
 	ImageDigest string `protobuf:"bytes,11,opt,name=image_digest,json=imageDigest,proto3" json:"image_digest,omitempty"`
-	// Set during a download.
-	Pull *Progress `protobuf:"bytes,12,opt,name=pull,proto3" json:"pull,omitempty"`
+	// Set during a pull or a download, which fetching then names.
+	Progress *Progress `protobuf:"bytes,12,opt,name=progress,proto3" json:"progress,omitempty"`
 	// The host's id of the container's first process, while it runs.
 	Pid     int32              `protobuf:"varint,13,opt,name=pid,proto3" json:"pid,omitempty"`
 	Limits  *Limits            `protobuf:"bytes,14,opt,name=limits,proto3" json:"limits,omitempty"`
 	Results map[string]*Result `protobuf:"bytes,15,rep,name=results,proto3" json:"results,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Why Berth could not run it.
-	Errors        []string               `protobuf:"bytes,16,rep,name=errors,proto3" json:"errors,omitempty"`
-	Warnings      []string               `protobuf:"bytes,17,rep,name=warnings,proto3" json:"warnings,omitempty"`
-	StartedAt     *timestamppb.Timestamp `protobuf:"bytes,18,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
-	EndedAt       *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	Errors    []string               `protobuf:"bytes,16,rep,name=errors,proto3" json:"errors,omitempty"`
+	Warnings  []string               `protobuf:"bytes,17,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	StartedAt *timestamppb.Timestamp `protobuf:"bytes,18,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	EndedAt   *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	Fetching  string                 `protobuf:"bytes,20,opt,name=fetching,proto3" json:"fetching,omitempty"`
+	Endpoints []*Endpoint            `protobuf:"bytes,21,rep,name=endpoints,proto3" json:"endpoints,omitempty"`
+	// The directory that is kept as its artifact, once that can be fetched.
+	Output string `protobuf:"bytes,22,opt,name=output,proto3" json:"output,omitempty"`
+	// How many times an order has had it start anew.
+	Reruns int32 `protobuf:"varint,23,opt,name=reruns,proto3" json:"reruns,omitempty"`
+	// The CDI names of its cards.
+	Gpus          []string `protobuf:"bytes,24,rep,name=gpus,proto3" json:"gpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Op) Reset() {
 	*x = Op{}
-	mi := &file_berth_v1_job_proto_msgTypes[6]
+	mi := &file_berth_v1_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -811,7 +1130,7 @@ func (x *Op) String() string {
 func (*Op) ProtoMessage() {}
 
 func (x *Op) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[6]
+	mi := &file_berth_v1_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -824,7 +1143,7 @@ func (x *Op) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Op.ProtoReflect.Descriptor instead.
 func (*Op) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Op) GetIndex() int32 {
@@ -904,9 +1223,9 @@ func (x *Op) GetImageDigest() string {
 	return ""
 }
 
-func (x *Op) GetPull() *Progress {
+func (x *Op) GetProgress() *Progress {
 	if x != nil {
-		return x.Pull
+		return x.Progress
 	}
 	return nil
 }
@@ -960,6 +1279,121 @@ func (x *Op) GetEndedAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Op) GetFetching() string {
+	if x != nil {
+		return x.Fetching
+	}
+	return ""
+}
+
+func (x *Op) GetEndpoints() []*Endpoint {
+	if x != nil {
+		return x.Endpoints
+	}
+	return nil
+}
+
+func (x *Op) GetOutput() string {
+	if x != nil {
+		return x.Output
+	}
+	return ""
+}
+
+func (x *Op) GetReruns() int32 {
+	if x != nil {
+		return x.Reruns
+	}
+	return 0
+}
+
+func (x *Op) GetGpus() []string {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+// An Endpoint is one exposed port.
+type Endpoint struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Port  uint32                 `protobuf:"varint,1,opt,name=port,proto3" json:"port,omitempty"`
+	// Empty if the server has no listener.
+	Url string `protobuf:"bytes,2,opt,name=url,proto3" json:"url,omitempty"`
+	// Requests need a token.
+	Private bool           `protobuf:"varint,3,opt,name=private,proto3" json:"private,omitempty"`
+	Status  EndpointStatus `protobuf:"varint,4,opt,name=status,proto3,enum=berth.v1.EndpointStatus" json:"status,omitempty"`
+	// Why the port does not serve, if that is known.
+	Detail        string `protobuf:"bytes,5,opt,name=detail,proto3" json:"detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Endpoint) Reset() {
+	*x = Endpoint{}
+	mi := &file_berth_v1_job_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Endpoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Endpoint) ProtoMessage() {}
+
+func (x *Endpoint) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
+func (*Endpoint) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Endpoint) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *Endpoint) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *Endpoint) GetPrivate() bool {
+	if x != nil {
+		return x.Private
+	}
+	return false
+}
+
+func (x *Endpoint) GetStatus() EndpointStatus {
+	if x != nil {
+		return x.Status
+	}
+	return EndpointStatus_ENDPOINT_STATUS_UNSPECIFIED
+}
+
+func (x *Endpoint) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
 // A Result has the matches of a pattern, each followed by its capture groups, or
 // the error that kept them from being collected.
 type Result struct {
@@ -972,7 +1406,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_berth_v1_job_proto_msgTypes[7]
+	mi := &file_berth_v1_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -984,7 +1418,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[7]
+	mi := &file_berth_v1_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -997,7 +1431,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Result) GetValues() []*ResultValue {
@@ -1024,7 +1458,7 @@ type ResultValue struct {
 
 func (x *ResultValue) Reset() {
 	*x = ResultValue{}
-	mi := &file_berth_v1_job_proto_msgTypes[8]
+	mi := &file_berth_v1_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1036,7 +1470,7 @@ func (x *ResultValue) String() string {
 func (*ResultValue) ProtoMessage() {}
 
 func (x *ResultValue) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[8]
+	mi := &file_berth_v1_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1049,7 +1483,7 @@ func (x *ResultValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResultValue.ProtoReflect.Descriptor instead.
 func (*ResultValue) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ResultValue) GetText() string {
@@ -1069,7 +1503,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_berth_v1_job_proto_msgTypes[9]
+	mi := &file_berth_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1081,7 +1515,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[9]
+	mi := &file_berth_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1094,7 +1528,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -1120,7 +1554,7 @@ type GetJobRequest struct {
 
 func (x *GetJobRequest) Reset() {
 	*x = GetJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[10]
+	mi := &file_berth_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1132,7 +1566,7 @@ func (x *GetJobRequest) String() string {
 func (*GetJobRequest) ProtoMessage() {}
 
 func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[10]
+	mi := &file_berth_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1145,7 +1579,7 @@ func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobRequest.ProtoReflect.Descriptor instead.
 func (*GetJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetJobRequest) GetId() string {
@@ -1166,7 +1600,7 @@ type GetJobResponse struct {
 
 func (x *GetJobResponse) Reset() {
 	*x = GetJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[11]
+	mi := &file_berth_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1178,7 +1612,7 @@ func (x *GetJobResponse) String() string {
 func (*GetJobResponse) ProtoMessage() {}
 
 func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[11]
+	mi := &file_berth_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1191,7 +1625,7 @@ func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobResponse.ProtoReflect.Descriptor instead.
 func (*GetJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetJobResponse) GetJob() *Job {
@@ -1226,7 +1660,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[12]
+	mi := &file_berth_v1_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1238,7 +1672,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[12]
+	mi := &file_berth_v1_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1251,7 +1685,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListJobsRequest) GetPageSize() int32 {
@@ -1279,7 +1713,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[13]
+	mi := &file_berth_v1_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1291,7 +1725,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[13]
+	mi := &file_berth_v1_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1304,7 +1738,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -1330,7 +1764,7 @@ type WatchJobRequest struct {
 
 func (x *WatchJobRequest) Reset() {
 	*x = WatchJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[14]
+	mi := &file_berth_v1_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1342,7 +1776,7 @@ func (x *WatchJobRequest) String() string {
 func (*WatchJobRequest) ProtoMessage() {}
 
 func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[14]
+	mi := &file_berth_v1_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1355,7 +1789,7 @@ func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WatchJobRequest) GetId() string {
@@ -1376,7 +1810,7 @@ type WatchJobResponse struct {
 
 func (x *WatchJobResponse) Reset() {
 	*x = WatchJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[15]
+	mi := &file_berth_v1_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1822,7 @@ func (x *WatchJobResponse) String() string {
 func (*WatchJobResponse) ProtoMessage() {}
 
 func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[15]
+	mi := &file_berth_v1_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1835,7 @@ func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobResponse.ProtoReflect.Descriptor instead.
 func (*WatchJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *WatchJobResponse) GetJob() *Job {
@@ -1429,7 +1863,7 @@ type StopJobRequest struct {
 
 func (x *StopJobRequest) Reset() {
 	*x = StopJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[16]
+	mi := &file_berth_v1_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1441,7 +1875,7 @@ func (x *StopJobRequest) String() string {
 func (*StopJobRequest) ProtoMessage() {}
 
 func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[16]
+	mi := &file_berth_v1_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1454,7 +1888,7 @@ func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobRequest.ProtoReflect.Descriptor instead.
 func (*StopJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{16}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *StopJobRequest) GetId() string {
@@ -1480,7 +1914,7 @@ type StopJobResponse struct {
 
 func (x *StopJobResponse) Reset() {
 	*x = StopJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[17]
+	mi := &file_berth_v1_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1492,7 +1926,7 @@ func (x *StopJobResponse) String() string {
 func (*StopJobResponse) ProtoMessage() {}
 
 func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[17]
+	mi := &file_berth_v1_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1505,7 +1939,7 @@ func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobResponse.ProtoReflect.Descriptor instead.
 func (*StopJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{17}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *StopJobResponse) GetId() string {
@@ -1526,7 +1960,7 @@ type DeleteJobRequest struct {
 
 func (x *DeleteJobRequest) Reset() {
 	*x = DeleteJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[18]
+	mi := &file_berth_v1_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1538,7 +1972,7 @@ func (x *DeleteJobRequest) String() string {
 func (*DeleteJobRequest) ProtoMessage() {}
 
 func (x *DeleteJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[18]
+	mi := &file_berth_v1_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1551,7 +1985,7 @@ func (x *DeleteJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteJobRequest.ProtoReflect.Descriptor instead.
 func (*DeleteJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{18}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DeleteJobRequest) GetId() string {
@@ -1577,7 +2011,7 @@ type DeleteJobResponse struct {
 
 func (x *DeleteJobResponse) Reset() {
 	*x = DeleteJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[19]
+	mi := &file_berth_v1_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1589,7 +2023,7 @@ func (x *DeleteJobResponse) String() string {
 func (*DeleteJobResponse) ProtoMessage() {}
 
 func (x *DeleteJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[19]
+	mi := &file_berth_v1_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1602,7 +2036,7 @@ func (x *DeleteJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteJobResponse.ProtoReflect.Descriptor instead.
 func (*DeleteJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{19}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DeleteJobResponse) GetId() string {
@@ -1610,6 +2044,312 @@ func (x *DeleteJobResponse) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+type OrderJobRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Verb  Verb                   `protobuf:"varint,2,opt,name=verb,proto3,enum=berth.v1.Verb" json:"verb,omitempty"`
+	// A group, an op, or an op with its group. A move takes only a group.
+	Group         string `protobuf:"bytes,3,opt,name=group,proto3" json:"group,omitempty"`
+	Op            string `protobuf:"bytes,4,opt,name=op,proto3" json:"op,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OrderJobRequest) Reset() {
+	*x = OrderJobRequest{}
+	mi := &file_berth_v1_job_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OrderJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OrderJobRequest) ProtoMessage() {}
+
+func (x *OrderJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OrderJobRequest.ProtoReflect.Descriptor instead.
+func (*OrderJobRequest) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *OrderJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *OrderJobRequest) GetVerb() Verb {
+	if x != nil {
+		return x.Verb
+	}
+	return Verb_VERB_UNSPECIFIED
+}
+
+func (x *OrderJobRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *OrderJobRequest) GetOp() string {
+	if x != nil {
+		return x.Op
+	}
+	return ""
+}
+
+type OrderJobResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OrderJobResponse) Reset() {
+	*x = OrderJobResponse{}
+	mi := &file_berth_v1_job_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OrderJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OrderJobResponse) ProtoMessage() {}
+
+func (x *OrderJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OrderJobResponse.ProtoReflect.Descriptor instead.
+func (*OrderJobResponse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *OrderJobResponse) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type GetDefinitionRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetDefinitionRequest) Reset() {
+	*x = GetDefinitionRequest{}
+	mi := &file_berth_v1_job_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetDefinitionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetDefinitionRequest) ProtoMessage() {}
+
+func (x *GetDefinitionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetDefinitionRequest.ProtoReflect.Descriptor instead.
+func (*GetDefinitionRequest) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *GetDefinitionRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type GetDefinitionResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Definition    []byte                 `protobuf:"bytes,1,opt,name=definition,proto3" json:"definition,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetDefinitionResponse) Reset() {
+	*x = GetDefinitionResponse{}
+	mi := &file_berth_v1_job_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetDefinitionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetDefinitionResponse) ProtoMessage() {}
+
+func (x *GetDefinitionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetDefinitionResponse.ProtoReflect.Descriptor instead.
+func (*GetDefinitionResponse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *GetDefinitionResponse) GetDefinition() []byte {
+	if x != nil {
+		return x.Definition
+	}
+	return nil
+}
+
+type SupplyDefinitionRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// As JSON or YAML.
+	Definition    []byte `protobuf:"bytes,2,opt,name=definition,proto3" json:"definition,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SupplyDefinitionRequest) Reset() {
+	*x = SupplyDefinitionRequest{}
+	mi := &file_berth_v1_job_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SupplyDefinitionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SupplyDefinitionRequest) ProtoMessage() {}
+
+func (x *SupplyDefinitionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SupplyDefinitionRequest.ProtoReflect.Descriptor instead.
+func (*SupplyDefinitionRequest) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *SupplyDefinitionRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *SupplyDefinitionRequest) GetDefinition() []byte {
+	if x != nil {
+		return x.Definition
+	}
+	return nil
+}
+
+type SupplyDefinitionResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Warnings      []string               `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SupplyDefinitionResponse) Reset() {
+	*x = SupplyDefinitionResponse{}
+	mi := &file_berth_v1_job_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SupplyDefinitionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SupplyDefinitionResponse) ProtoMessage() {}
+
+func (x *SupplyDefinitionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SupplyDefinitionResponse.ProtoReflect.Descriptor instead.
+func (*SupplyDefinitionResponse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *SupplyDefinitionResponse) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *SupplyDefinitionResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
 }
 
 type ReadLogsRequest struct {
@@ -1632,7 +2372,7 @@ type ReadLogsRequest struct {
 
 func (x *ReadLogsRequest) Reset() {
 	*x = ReadLogsRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[20]
+	mi := &file_berth_v1_job_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1644,7 +2384,7 @@ func (x *ReadLogsRequest) String() string {
 func (*ReadLogsRequest) ProtoMessage() {}
 
 func (x *ReadLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[20]
+	mi := &file_berth_v1_job_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1657,7 +2397,7 @@ func (x *ReadLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogsRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogsRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{20}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReadLogsRequest) GetId() string {
@@ -1721,7 +2461,7 @@ type ReadLogsResponse struct {
 
 func (x *ReadLogsResponse) Reset() {
 	*x = ReadLogsResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[21]
+	mi := &file_berth_v1_job_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1733,7 +2473,7 @@ func (x *ReadLogsResponse) String() string {
 func (*ReadLogsResponse) ProtoMessage() {}
 
 func (x *ReadLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[21]
+	mi := &file_berth_v1_job_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1746,7 +2486,7 @@ func (x *ReadLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogsResponse.ProtoReflect.Descriptor instead.
 func (*ReadLogsResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{21}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ReadLogsResponse) GetOp() string {
@@ -1807,7 +2547,7 @@ type ReadFlowStateRequest struct {
 
 func (x *ReadFlowStateRequest) Reset() {
 	*x = ReadFlowStateRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[22]
+	mi := &file_berth_v1_job_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1819,7 +2559,7 @@ func (x *ReadFlowStateRequest) String() string {
 func (*ReadFlowStateRequest) ProtoMessage() {}
 
 func (x *ReadFlowStateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[22]
+	mi := &file_berth_v1_job_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1832,7 +2572,7 @@ func (x *ReadFlowStateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFlowStateRequest.ProtoReflect.Descriptor instead.
 func (*ReadFlowStateRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{22}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ReadFlowStateRequest) GetId() string {
@@ -1851,7 +2591,7 @@ type ReadFlowStateResponse struct {
 
 func (x *ReadFlowStateResponse) Reset() {
 	*x = ReadFlowStateResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[23]
+	mi := &file_berth_v1_job_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1863,7 +2603,7 @@ func (x *ReadFlowStateResponse) String() string {
 func (*ReadFlowStateResponse) ProtoMessage() {}
 
 func (x *ReadFlowStateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[23]
+	mi := &file_berth_v1_job_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1876,7 +2616,7 @@ func (x *ReadFlowStateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFlowStateResponse.ProtoReflect.Descriptor instead.
 func (*ReadFlowStateResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{23}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ReadFlowStateResponse) GetData() []byte {
@@ -1899,14 +2639,16 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12.\n" +
 	"\aoptions\x18\x04 \x01(\v2\x14.berth.v1.JobOptionsR\aoptions\x12>\n" +
 	"\vcredentials\x18\x05 \x03(\v2\x1c.berth.v1.RegistryCredentialR\vcredentialsB\b\n" +
-	"\x06source\"n\n" +
+	"\x06source\"\x9e\x01\n" +
 	"\aCommand\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x1e\n" +
 	"\n" +
 	"entrypoint\x18\x02 \x03(\tR\n" +
 	"entrypoint\x12\x12\n" +
 	"\x04args\x18\x03 \x03(\tR\x04args\x12\x19\n" +
-	"\bwork_dir\x18\x04 \x01(\tR\aworkDir\"\xe4\x03\n" +
+	"\bwork_dir\x18\x04 \x01(\tR\aworkDir\x12\x16\n" +
+	"\x06expose\x18\x05 \x03(\rR\x06expose\x12\x16\n" +
+	"\x06output\x18\x06 \x01(\tR\x06output\"\x80\x05\n" +
 	"\n" +
 	"JobOptions\x12A\n" +
 	"\tvariables\x18\x01 \x03(\v2#.berth.v1.JobOptions.VariablesEntryR\tvariables\x12/\n" +
@@ -1917,7 +2659,13 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\tfail_fast\x18\x06 \x01(\bR\bfailFast\x12\x17\n" +
 	"\ano_init\x18\a \x01(\bR\x06noInit\x12\x18\n" +
 	"\anetwork\x18\b \x01(\tR\anetwork\x12\x12\n" +
-	"\x04pool\x18\t \x01(\tR\x04pool\x1a<\n" +
+	"\x04pool\x18\t \x01(\tR\x04pool\x12'\n" +
+	"\x06mounts\x18\n" +
+	" \x03(\v2\x0f.berth.v1.MountR\x06mounts\x12\x12\n" +
+	"\x04gpus\x18\v \x01(\x05R\x04gpus\x12\x1d\n" +
+	"\n" +
+	"vram_bytes\x18\f \x01(\x03R\tvramBytes\x12>\n" +
+	"\rqueue_timeout\x18\r \x01(\v2\x19.google.protobuf.DurationR\fqueueTimeout\x1a<\n" +
 	"\x0eVariablesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -1925,7 +2673,15 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
 	"\n" +
-	"\b_retries\"^\n" +
+	"\b_retries\"\xa9\x01\n" +
+	"\x05Mount\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1b\n" +
+	"\tread_only\x18\x02 \x01(\bR\breadOnly\x12\x14\n" +
+	"\x04tree\x18\x03 \x01(\tH\x00R\x04tree\x12\x1d\n" +
+	"\thost_path\x18\x04 \x01(\tH\x00R\bhostPath\x12\x18\n" +
+	"\x06volume\x18\x05 \x01(\tH\x00R\x06volume\x12\x16\n" +
+	"\x05cache\x18\x06 \x01(\bH\x00R\x05cacheB\b\n" +
+	"\x06source\"^\n" +
 	"\x06Limits\x12\x1d\n" +
 	"\n" +
 	"cpu_millis\x18\x01 \x01(\x03R\tcpuMillis\x12!\n" +
@@ -1933,7 +2689,7 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x04pids\x18\x03 \x01(\x03R\x04pids\"?\n" +
 	"\x11SubmitJobResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
-	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\xa0\x04\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\xb8\x04\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -1952,9 +2708,10 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"created_at\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tcreatedAt\x129\n" +
 	"\n" +
 	"started_at\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x125\n" +
-	"\bended_at\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\aendedAtB\f\n" +
+	"\bended_at\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x12\x16\n" +
+	"\x06errors\x18\x10 \x03(\tR\x06errorsB\f\n" +
 	"\n" +
-	"_exit_code\"\xcd\x05\n" +
+	"_exit_code\"\xe7\x06\n" +
 	"\x02Op\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
@@ -1967,8 +2724,8 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\brestarts\x18\t \x01(\x05R\brestarts\x12\x14\n" +
 	"\x05image\x18\n" +
 	" \x01(\tR\x05image\x12!\n" +
-	"\fimage_digest\x18\v \x01(\tR\vimageDigest\x12&\n" +
-	"\x04pull\x18\f \x01(\v2\x12.berth.v1.ProgressR\x04pull\x12\x10\n" +
+	"\fimage_digest\x18\v \x01(\tR\vimageDigest\x12.\n" +
+	"\bprogress\x18\f \x01(\v2\x12.berth.v1.ProgressR\bprogress\x12\x10\n" +
 	"\x03pid\x18\r \x01(\x05R\x03pid\x12(\n" +
 	"\x06limits\x18\x0e \x01(\v2\x10.berth.v1.LimitsR\x06limits\x123\n" +
 	"\aresults\x18\x0f \x03(\v2\x19.berth.v1.Op.ResultsEntryR\aresults\x12\x16\n" +
@@ -1976,12 +2733,23 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\bwarnings\x18\x11 \x03(\tR\bwarnings\x129\n" +
 	"\n" +
 	"started_at\x18\x12 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x125\n" +
-	"\bended_at\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x1aL\n" +
+	"\bended_at\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x12\x1a\n" +
+	"\bfetching\x18\x14 \x01(\tR\bfetching\x120\n" +
+	"\tendpoints\x18\x15 \x03(\v2\x12.berth.v1.EndpointR\tendpoints\x12\x16\n" +
+	"\x06output\x18\x16 \x01(\tR\x06output\x12\x16\n" +
+	"\x06reruns\x18\x17 \x01(\x05R\x06reruns\x12\x12\n" +
+	"\x04gpus\x18\x18 \x03(\tR\x04gpus\x1aL\n" +
 	"\fResultsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
 	"\x05value\x18\x02 \x01(\v2\x10.berth.v1.ResultR\x05value:\x028\x01B\f\n" +
 	"\n" +
-	"_exit_code\"M\n" +
+	"_exit_code\"\x94\x01\n" +
+	"\bEndpoint\x12\x12\n" +
+	"\x04port\x18\x01 \x01(\rR\x04port\x12\x10\n" +
+	"\x03url\x18\x02 \x01(\tR\x03url\x12\x18\n" +
+	"\aprivate\x18\x03 \x01(\bR\aprivate\x120\n" +
+	"\x06status\x18\x04 \x01(\x0e2\x18.berth.v1.EndpointStatusR\x06status\x12\x16\n" +
+	"\x06detail\x18\x05 \x01(\tR\x06detail\"M\n" +
 	"\x06Result\x12-\n" +
 	"\x06values\x18\x01 \x03(\v2\x15.berth.v1.ResultValueR\x06values\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\"/\n" +
@@ -2018,7 +2786,28 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05force\x18\x02 \x01(\bR\x05force\"#\n" +
 	"\x11DeleteJobResponse\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xfd\x01\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"k\n" +
+	"\x0fOrderJobRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
+	"\x04verb\x18\x02 \x01(\x0e2\x0e.berth.v1.VerbR\x04verb\x12\x14\n" +
+	"\x05group\x18\x03 \x01(\tR\x05group\x12\x0e\n" +
+	"\x02op\x18\x04 \x01(\tR\x02op\"\"\n" +
+	"\x10OrderJobResponse\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"&\n" +
+	"\x14GetDefinitionRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"7\n" +
+	"\x15GetDefinitionResponse\x12\x1e\n" +
+	"\n" +
+	"definition\x18\x01 \x01(\fR\n" +
+	"definition\"I\n" +
+	"\x17SupplyDefinitionRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1e\n" +
+	"\n" +
+	"definition\x18\x02 \x01(\fR\n" +
+	"definition\"F\n" +
+	"\x18SupplyDefinitionResponse\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\xfd\x01\n" +
 	"\x0fReadLogsRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x05R\aattempt\x12\x0e\n" +
@@ -2040,7 +2829,7 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x14ReadFlowStateRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"+\n" +
 	"\x15ReadFlowStateResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data*\xb1\x01\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data*\xee\x01\n" +
 	"\bJobState\x12\x19\n" +
 	"\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10JOB_STATE_QUEUED\x10\x01\x12\x15\n" +
@@ -2048,7 +2837,9 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x13JOB_STATE_SUCCEEDED\x10\x03\x12\x14\n" +
 	"\x10JOB_STATE_FAILED\x10\x04\x12\x15\n" +
 	"\x11JOB_STATE_STOPPED\x10\x05\x12\x17\n" +
-	"\x13JOB_STATE_TIMED_OUT\x10\x06*\xbf\x01\n" +
+	"\x13JOB_STATE_TIMED_OUT\x10\x06\x12!\n" +
+	"\x1dJOB_STATE_AWAITING_DEFINITION\x10\a\x12\x18\n" +
+	"\x14JOB_STATE_DELIVERING\x10\b*\xbf\x01\n" +
 	"\aOpState\x12\x18\n" +
 	"\x14OP_STATE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10OP_STATE_PENDING\x10\x01\x12\x15\n" +
@@ -2057,12 +2848,22 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x12OP_STATE_SUCCEEDED\x10\x04\x12\x13\n" +
 	"\x0fOP_STATE_FAILED\x10\x05\x12\x14\n" +
 	"\x10OP_STATE_STOPPED\x10\x06\x12\x14\n" +
-	"\x10OP_STATE_SKIPPED\x10\a*j\n" +
+	"\x10OP_STATE_SKIPPED\x10\a*\x87\x01\n" +
+	"\x0eEndpointStatus\x12\x1f\n" +
+	"\x1bENDPOINT_STATUS_UNSPECIFIED\x10\x00\x12\x1b\n" +
+	"\x17ENDPOINT_STATUS_UNKNOWN\x10\x01\x12\x1a\n" +
+	"\x16ENDPOINT_STATUS_ONLINE\x10\x02\x12\x1b\n" +
+	"\x17ENDPOINT_STATUS_OFFLINE\x10\x03*L\n" +
+	"\x04Verb\x12\x14\n" +
+	"\x10VERB_UNSPECIFIED\x10\x00\x12\r\n" +
+	"\tVERB_STOP\x10\x01\x12\x10\n" +
+	"\fVERB_RESTART\x10\x02\x12\r\n" +
+	"\tVERB_MOVE\x10\x03*j\n" +
 	"\tLogStream\x12\x1a\n" +
 	"\x16LOG_STREAM_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11LOG_STREAM_STDOUT\x10\x01\x12\x15\n" +
 	"\x11LOG_STREAM_STDERR\x10\x02\x12\x13\n" +
-	"\x0fLOG_STREAM_NODE\x10\x032\xb6\x04\n" +
+	"\x0fLOG_STREAM_NODE\x10\x032\xa6\x06\n" +
 	"\n" +
 	"JobService\x12D\n" +
 	"\tSubmitJob\x12\x1a.berth.v1.SubmitJobRequest\x1a\x1b.berth.v1.SubmitJobResponse\x12;\n" +
@@ -2070,7 +2871,10 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\bListJobs\x12\x19.berth.v1.ListJobsRequest\x1a\x1a.berth.v1.ListJobsResponse\x12C\n" +
 	"\bWatchJob\x12\x19.berth.v1.WatchJobRequest\x1a\x1a.berth.v1.WatchJobResponse0\x01\x12>\n" +
 	"\aStopJob\x12\x18.berth.v1.StopJobRequest\x1a\x19.berth.v1.StopJobResponse\x12D\n" +
-	"\tDeleteJob\x12\x1a.berth.v1.DeleteJobRequest\x1a\x1b.berth.v1.DeleteJobResponse\x12C\n" +
+	"\tDeleteJob\x12\x1a.berth.v1.DeleteJobRequest\x1a\x1b.berth.v1.DeleteJobResponse\x12A\n" +
+	"\bOrderJob\x12\x19.berth.v1.OrderJobRequest\x1a\x1a.berth.v1.OrderJobResponse\x12P\n" +
+	"\rGetDefinition\x12\x1e.berth.v1.GetDefinitionRequest\x1a\x1f.berth.v1.GetDefinitionResponse\x12Y\n" +
+	"\x10SupplyDefinition\x12!.berth.v1.SupplyDefinitionRequest\x1a\".berth.v1.SupplyDefinitionResponse\x12C\n" +
 	"\bReadLogs\x12\x19.berth.v1.ReadLogsRequest\x1a\x1a.berth.v1.ReadLogsResponse0\x01\x12R\n" +
 	"\rReadFlowState\x12\x1e.berth.v1.ReadFlowStateRequest\x1a\x1f.berth.v1.ReadFlowStateResponse0\x01B5Z3github.com/berth/berth/gen/berth/v1;berthv1b\x06proto3"
 
@@ -2086,96 +2890,117 @@ func file_berth_v1_job_proto_rawDescGZIP() []byte {
 	return file_berth_v1_job_proto_rawDescData
 }
 
-var file_berth_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_berth_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_berth_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_berth_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_berth_v1_job_proto_goTypes = []any{
-	(JobState)(0),                 // 0: berth.v1.JobState
-	(OpState)(0),                  // 1: berth.v1.OpState
-	(LogStream)(0),                // 2: berth.v1.LogStream
-	(*SubmitJobRequest)(nil),      // 3: berth.v1.SubmitJobRequest
-	(*Command)(nil),               // 4: berth.v1.Command
-	(*JobOptions)(nil),            // 5: berth.v1.JobOptions
-	(*Limits)(nil),                // 6: berth.v1.Limits
-	(*SubmitJobResponse)(nil),     // 7: berth.v1.SubmitJobResponse
-	(*Job)(nil),                   // 8: berth.v1.Job
-	(*Op)(nil),                    // 9: berth.v1.Op
-	(*Result)(nil),                // 10: berth.v1.Result
-	(*ResultValue)(nil),           // 11: berth.v1.ResultValue
-	(*Event)(nil),                 // 12: berth.v1.Event
-	(*GetJobRequest)(nil),         // 13: berth.v1.GetJobRequest
-	(*GetJobResponse)(nil),        // 14: berth.v1.GetJobResponse
-	(*ListJobsRequest)(nil),       // 15: berth.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),      // 16: berth.v1.ListJobsResponse
-	(*WatchJobRequest)(nil),       // 17: berth.v1.WatchJobRequest
-	(*WatchJobResponse)(nil),      // 18: berth.v1.WatchJobResponse
-	(*StopJobRequest)(nil),        // 19: berth.v1.StopJobRequest
-	(*StopJobResponse)(nil),       // 20: berth.v1.StopJobResponse
-	(*DeleteJobRequest)(nil),      // 21: berth.v1.DeleteJobRequest
-	(*DeleteJobResponse)(nil),     // 22: berth.v1.DeleteJobResponse
-	(*ReadLogsRequest)(nil),       // 23: berth.v1.ReadLogsRequest
-	(*ReadLogsResponse)(nil),      // 24: berth.v1.ReadLogsResponse
-	(*ReadFlowStateRequest)(nil),  // 25: berth.v1.ReadFlowStateRequest
-	(*ReadFlowStateResponse)(nil), // 26: berth.v1.ReadFlowStateResponse
-	nil,                           // 27: berth.v1.JobOptions.VariablesEntry
-	nil,                           // 28: berth.v1.JobOptions.EnvEntry
-	nil,                           // 29: berth.v1.Op.ResultsEntry
-	nil,                           // 30: berth.v1.ReadLogsRequest.OffsetsEntry
-	(*RegistryCredential)(nil),    // 31: berth.v1.RegistryCredential
-	(*durationpb.Duration)(nil),   // 32: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
-	(*Progress)(nil),              // 34: berth.v1.Progress
+	(JobState)(0),                    // 0: berth.v1.JobState
+	(OpState)(0),                     // 1: berth.v1.OpState
+	(EndpointStatus)(0),              // 2: berth.v1.EndpointStatus
+	(Verb)(0),                        // 3: berth.v1.Verb
+	(LogStream)(0),                   // 4: berth.v1.LogStream
+	(*SubmitJobRequest)(nil),         // 5: berth.v1.SubmitJobRequest
+	(*Command)(nil),                  // 6: berth.v1.Command
+	(*JobOptions)(nil),               // 7: berth.v1.JobOptions
+	(*Mount)(nil),                    // 8: berth.v1.Mount
+	(*Limits)(nil),                   // 9: berth.v1.Limits
+	(*SubmitJobResponse)(nil),        // 10: berth.v1.SubmitJobResponse
+	(*Job)(nil),                      // 11: berth.v1.Job
+	(*Op)(nil),                       // 12: berth.v1.Op
+	(*Endpoint)(nil),                 // 13: berth.v1.Endpoint
+	(*Result)(nil),                   // 14: berth.v1.Result
+	(*ResultValue)(nil),              // 15: berth.v1.ResultValue
+	(*Event)(nil),                    // 16: berth.v1.Event
+	(*GetJobRequest)(nil),            // 17: berth.v1.GetJobRequest
+	(*GetJobResponse)(nil),           // 18: berth.v1.GetJobResponse
+	(*ListJobsRequest)(nil),          // 19: berth.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),         // 20: berth.v1.ListJobsResponse
+	(*WatchJobRequest)(nil),          // 21: berth.v1.WatchJobRequest
+	(*WatchJobResponse)(nil),         // 22: berth.v1.WatchJobResponse
+	(*StopJobRequest)(nil),           // 23: berth.v1.StopJobRequest
+	(*StopJobResponse)(nil),          // 24: berth.v1.StopJobResponse
+	(*DeleteJobRequest)(nil),         // 25: berth.v1.DeleteJobRequest
+	(*DeleteJobResponse)(nil),        // 26: berth.v1.DeleteJobResponse
+	(*OrderJobRequest)(nil),          // 27: berth.v1.OrderJobRequest
+	(*OrderJobResponse)(nil),         // 28: berth.v1.OrderJobResponse
+	(*GetDefinitionRequest)(nil),     // 29: berth.v1.GetDefinitionRequest
+	(*GetDefinitionResponse)(nil),    // 30: berth.v1.GetDefinitionResponse
+	(*SupplyDefinitionRequest)(nil),  // 31: berth.v1.SupplyDefinitionRequest
+	(*SupplyDefinitionResponse)(nil), // 32: berth.v1.SupplyDefinitionResponse
+	(*ReadLogsRequest)(nil),          // 33: berth.v1.ReadLogsRequest
+	(*ReadLogsResponse)(nil),         // 34: berth.v1.ReadLogsResponse
+	(*ReadFlowStateRequest)(nil),     // 35: berth.v1.ReadFlowStateRequest
+	(*ReadFlowStateResponse)(nil),    // 36: berth.v1.ReadFlowStateResponse
+	nil,                              // 37: berth.v1.JobOptions.VariablesEntry
+	nil,                              // 38: berth.v1.JobOptions.EnvEntry
+	nil,                              // 39: berth.v1.Op.ResultsEntry
+	nil,                              // 40: berth.v1.ReadLogsRequest.OffsetsEntry
+	(*RegistryCredential)(nil),       // 41: berth.v1.RegistryCredential
+	(*durationpb.Duration)(nil),      // 42: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),    // 43: google.protobuf.Timestamp
+	(*Progress)(nil),                 // 44: berth.v1.Progress
 }
 var file_berth_v1_job_proto_depIdxs = []int32{
-	4,  // 0: berth.v1.SubmitJobRequest.command:type_name -> berth.v1.Command
-	5,  // 1: berth.v1.SubmitJobRequest.options:type_name -> berth.v1.JobOptions
-	31, // 2: berth.v1.SubmitJobRequest.credentials:type_name -> berth.v1.RegistryCredential
-	27, // 3: berth.v1.JobOptions.variables:type_name -> berth.v1.JobOptions.VariablesEntry
-	28, // 4: berth.v1.JobOptions.env:type_name -> berth.v1.JobOptions.EnvEntry
-	6,  // 5: berth.v1.JobOptions.limits:type_name -> berth.v1.Limits
-	32, // 6: berth.v1.JobOptions.timeout:type_name -> google.protobuf.Duration
-	0,  // 7: berth.v1.Job.state:type_name -> berth.v1.JobState
-	33, // 8: berth.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	33, // 9: berth.v1.Job.started_at:type_name -> google.protobuf.Timestamp
-	33, // 10: berth.v1.Job.ended_at:type_name -> google.protobuf.Timestamp
-	1,  // 11: berth.v1.Op.state:type_name -> berth.v1.OpState
-	34, // 12: berth.v1.Op.pull:type_name -> berth.v1.Progress
-	6,  // 13: berth.v1.Op.limits:type_name -> berth.v1.Limits
-	29, // 14: berth.v1.Op.results:type_name -> berth.v1.Op.ResultsEntry
-	33, // 15: berth.v1.Op.started_at:type_name -> google.protobuf.Timestamp
-	33, // 16: berth.v1.Op.ended_at:type_name -> google.protobuf.Timestamp
-	11, // 17: berth.v1.Result.values:type_name -> berth.v1.ResultValue
-	33, // 18: berth.v1.Event.time:type_name -> google.protobuf.Timestamp
-	8,  // 19: berth.v1.GetJobResponse.job:type_name -> berth.v1.Job
-	9,  // 20: berth.v1.GetJobResponse.ops:type_name -> berth.v1.Op
-	12, // 21: berth.v1.GetJobResponse.events:type_name -> berth.v1.Event
-	8,  // 22: berth.v1.ListJobsResponse.jobs:type_name -> berth.v1.Job
-	8,  // 23: berth.v1.WatchJobResponse.job:type_name -> berth.v1.Job
-	9,  // 24: berth.v1.WatchJobResponse.ops:type_name -> berth.v1.Op
-	30, // 25: berth.v1.ReadLogsRequest.offsets:type_name -> berth.v1.ReadLogsRequest.OffsetsEntry
-	2,  // 26: berth.v1.ReadLogsResponse.stream:type_name -> berth.v1.LogStream
-	33, // 27: berth.v1.ReadLogsResponse.time:type_name -> google.protobuf.Timestamp
-	10, // 28: berth.v1.Op.ResultsEntry.value:type_name -> berth.v1.Result
-	3,  // 29: berth.v1.JobService.SubmitJob:input_type -> berth.v1.SubmitJobRequest
-	13, // 30: berth.v1.JobService.GetJob:input_type -> berth.v1.GetJobRequest
-	15, // 31: berth.v1.JobService.ListJobs:input_type -> berth.v1.ListJobsRequest
-	17, // 32: berth.v1.JobService.WatchJob:input_type -> berth.v1.WatchJobRequest
-	19, // 33: berth.v1.JobService.StopJob:input_type -> berth.v1.StopJobRequest
-	21, // 34: berth.v1.JobService.DeleteJob:input_type -> berth.v1.DeleteJobRequest
-	23, // 35: berth.v1.JobService.ReadLogs:input_type -> berth.v1.ReadLogsRequest
-	25, // 36: berth.v1.JobService.ReadFlowState:input_type -> berth.v1.ReadFlowStateRequest
-	7,  // 37: berth.v1.JobService.SubmitJob:output_type -> berth.v1.SubmitJobResponse
-	14, // 38: berth.v1.JobService.GetJob:output_type -> berth.v1.GetJobResponse
-	16, // 39: berth.v1.JobService.ListJobs:output_type -> berth.v1.ListJobsResponse
-	18, // 40: berth.v1.JobService.WatchJob:output_type -> berth.v1.WatchJobResponse
-	20, // 41: berth.v1.JobService.StopJob:output_type -> berth.v1.StopJobResponse
-	22, // 42: berth.v1.JobService.DeleteJob:output_type -> berth.v1.DeleteJobResponse
-	24, // 43: berth.v1.JobService.ReadLogs:output_type -> berth.v1.ReadLogsResponse
-	26, // 44: berth.v1.JobService.ReadFlowState:output_type -> berth.v1.ReadFlowStateResponse
-	37, // [37:45] is the sub-list for method output_type
-	29, // [29:37] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	6,  // 0: berth.v1.SubmitJobRequest.command:type_name -> berth.v1.Command
+	7,  // 1: berth.v1.SubmitJobRequest.options:type_name -> berth.v1.JobOptions
+	41, // 2: berth.v1.SubmitJobRequest.credentials:type_name -> berth.v1.RegistryCredential
+	37, // 3: berth.v1.JobOptions.variables:type_name -> berth.v1.JobOptions.VariablesEntry
+	38, // 4: berth.v1.JobOptions.env:type_name -> berth.v1.JobOptions.EnvEntry
+	9,  // 5: berth.v1.JobOptions.limits:type_name -> berth.v1.Limits
+	42, // 6: berth.v1.JobOptions.timeout:type_name -> google.protobuf.Duration
+	8,  // 7: berth.v1.JobOptions.mounts:type_name -> berth.v1.Mount
+	42, // 8: berth.v1.JobOptions.queue_timeout:type_name -> google.protobuf.Duration
+	0,  // 9: berth.v1.Job.state:type_name -> berth.v1.JobState
+	43, // 10: berth.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	43, // 11: berth.v1.Job.started_at:type_name -> google.protobuf.Timestamp
+	43, // 12: berth.v1.Job.ended_at:type_name -> google.protobuf.Timestamp
+	1,  // 13: berth.v1.Op.state:type_name -> berth.v1.OpState
+	44, // 14: berth.v1.Op.progress:type_name -> berth.v1.Progress
+	9,  // 15: berth.v1.Op.limits:type_name -> berth.v1.Limits
+	39, // 16: berth.v1.Op.results:type_name -> berth.v1.Op.ResultsEntry
+	43, // 17: berth.v1.Op.started_at:type_name -> google.protobuf.Timestamp
+	43, // 18: berth.v1.Op.ended_at:type_name -> google.protobuf.Timestamp
+	13, // 19: berth.v1.Op.endpoints:type_name -> berth.v1.Endpoint
+	2,  // 20: berth.v1.Endpoint.status:type_name -> berth.v1.EndpointStatus
+	15, // 21: berth.v1.Result.values:type_name -> berth.v1.ResultValue
+	43, // 22: berth.v1.Event.time:type_name -> google.protobuf.Timestamp
+	11, // 23: berth.v1.GetJobResponse.job:type_name -> berth.v1.Job
+	12, // 24: berth.v1.GetJobResponse.ops:type_name -> berth.v1.Op
+	16, // 25: berth.v1.GetJobResponse.events:type_name -> berth.v1.Event
+	11, // 26: berth.v1.ListJobsResponse.jobs:type_name -> berth.v1.Job
+	11, // 27: berth.v1.WatchJobResponse.job:type_name -> berth.v1.Job
+	12, // 28: berth.v1.WatchJobResponse.ops:type_name -> berth.v1.Op
+	3,  // 29: berth.v1.OrderJobRequest.verb:type_name -> berth.v1.Verb
+	40, // 30: berth.v1.ReadLogsRequest.offsets:type_name -> berth.v1.ReadLogsRequest.OffsetsEntry
+	4,  // 31: berth.v1.ReadLogsResponse.stream:type_name -> berth.v1.LogStream
+	43, // 32: berth.v1.ReadLogsResponse.time:type_name -> google.protobuf.Timestamp
+	14, // 33: berth.v1.Op.ResultsEntry.value:type_name -> berth.v1.Result
+	5,  // 34: berth.v1.JobService.SubmitJob:input_type -> berth.v1.SubmitJobRequest
+	17, // 35: berth.v1.JobService.GetJob:input_type -> berth.v1.GetJobRequest
+	19, // 36: berth.v1.JobService.ListJobs:input_type -> berth.v1.ListJobsRequest
+	21, // 37: berth.v1.JobService.WatchJob:input_type -> berth.v1.WatchJobRequest
+	23, // 38: berth.v1.JobService.StopJob:input_type -> berth.v1.StopJobRequest
+	25, // 39: berth.v1.JobService.DeleteJob:input_type -> berth.v1.DeleteJobRequest
+	27, // 40: berth.v1.JobService.OrderJob:input_type -> berth.v1.OrderJobRequest
+	29, // 41: berth.v1.JobService.GetDefinition:input_type -> berth.v1.GetDefinitionRequest
+	31, // 42: berth.v1.JobService.SupplyDefinition:input_type -> berth.v1.SupplyDefinitionRequest
+	33, // 43: berth.v1.JobService.ReadLogs:input_type -> berth.v1.ReadLogsRequest
+	35, // 44: berth.v1.JobService.ReadFlowState:input_type -> berth.v1.ReadFlowStateRequest
+	10, // 45: berth.v1.JobService.SubmitJob:output_type -> berth.v1.SubmitJobResponse
+	18, // 46: berth.v1.JobService.GetJob:output_type -> berth.v1.GetJobResponse
+	20, // 47: berth.v1.JobService.ListJobs:output_type -> berth.v1.ListJobsResponse
+	22, // 48: berth.v1.JobService.WatchJob:output_type -> berth.v1.WatchJobResponse
+	24, // 49: berth.v1.JobService.StopJob:output_type -> berth.v1.StopJobResponse
+	26, // 50: berth.v1.JobService.DeleteJob:output_type -> berth.v1.DeleteJobResponse
+	28, // 51: berth.v1.JobService.OrderJob:output_type -> berth.v1.OrderJobResponse
+	30, // 52: berth.v1.JobService.GetDefinition:output_type -> berth.v1.GetDefinitionResponse
+	32, // 53: berth.v1.JobService.SupplyDefinition:output_type -> berth.v1.SupplyDefinitionResponse
+	34, // 54: berth.v1.JobService.ReadLogs:output_type -> berth.v1.ReadLogsResponse
+	36, // 55: berth.v1.JobService.ReadFlowState:output_type -> berth.v1.ReadFlowStateResponse
+	45, // [45:56] is the sub-list for method output_type
+	34, // [34:45] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_berth_v1_job_proto_init() }
@@ -2189,16 +3014,22 @@ func file_berth_v1_job_proto_init() {
 		(*SubmitJobRequest_Command)(nil),
 	}
 	file_berth_v1_job_proto_msgTypes[2].OneofWrappers = []any{}
-	file_berth_v1_job_proto_msgTypes[5].OneofWrappers = []any{}
+	file_berth_v1_job_proto_msgTypes[3].OneofWrappers = []any{
+		(*Mount_Tree)(nil),
+		(*Mount_HostPath)(nil),
+		(*Mount_Volume)(nil),
+		(*Mount_Cache)(nil),
+	}
 	file_berth_v1_job_proto_msgTypes[6].OneofWrappers = []any{}
-	file_berth_v1_job_proto_msgTypes[8].OneofWrappers = []any{}
+	file_berth_v1_job_proto_msgTypes[7].OneofWrappers = []any{}
+	file_berth_v1_job_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_v1_job_proto_rawDesc), len(file_berth_v1_job_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   28,
+			NumEnums:      5,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -65,8 +65,13 @@ type GetStatusResponse struct {
 	// Jobs that are queued or running.
 	ActiveJobs int32 `protobuf:"varint,4,opt,name=active_jobs,json=activeJobs,proto3" json:"active_jobs,omitempty"`
 	// Attempts at jobs that are running or being cleaned up.
-	Allocations   int32   `protobuf:"varint,5,opt,name=allocations,proto3" json:"allocations,omitempty"`
-	Nodes         []*Node `protobuf:"bytes,6,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	Allocations int32   `protobuf:"varint,5,opt,name=allocations,proto3" json:"allocations,omitempty"`
+	Nodes       []*Node `protobuf:"bytes,6,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// The addresses of the gateway and of the Nosana node API, if they listen.
+	GatewayUrl string `protobuf:"bytes,7,opt,name=gateway_url,json=gatewayUrl,proto3" json:"gateway_url,omitempty"`
+	NosanaUrl  string `protobuf:"bytes,8,opt,name=nosana_url,json=nosanaUrl,proto3" json:"nosana_url,omitempty"`
+	// The public key that signs the calls of jobs' logistics, in base58.
+	NodeAddress   string `protobuf:"bytes,9,opt,name=node_address,json=nodeAddress,proto3" json:"node_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -143,6 +148,27 @@ func (x *GetStatusResponse) GetNodes() []*Node {
 	return nil
 }
 
+func (x *GetStatusResponse) GetGatewayUrl() string {
+	if x != nil {
+		return x.GatewayUrl
+	}
+	return ""
+}
+
+func (x *GetStatusResponse) GetNosanaUrl() string {
+	if x != nil {
+		return x.NosanaUrl
+	}
+	return ""
+}
+
+func (x *GetStatusResponse) GetNodeAddress() string {
+	if x != nil {
+		return x.NodeAddress
+	}
+	return ""
+}
+
 type Node struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
 	Id                string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -153,8 +179,11 @@ type Node struct {
 	MemoryBytes       int64                  `protobuf:"varint,6,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
 	BookedCpuMillis   int64                  `protobuf:"varint,7,opt,name=booked_cpu_millis,json=bookedCpuMillis,proto3" json:"booked_cpu_millis,omitempty"`
 	BookedMemoryBytes int64                  `protobuf:"varint,8,opt,name=booked_memory_bytes,json=bookedMemoryBytes,proto3" json:"booked_memory_bytes,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	Gpus              []*Gpu                 `protobuf:"bytes,9,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	// The newest version that the cards' driver supports.
+	Cuda          string `protobuf:"bytes,10,opt,name=cuda,proto3" json:"cuda,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
@@ -243,6 +272,170 @@ func (x *Node) GetBookedMemoryBytes() int64 {
 	return 0
 }
 
+func (x *Node) GetGpus() []*Gpu {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+func (x *Node) GetCuda() string {
+	if x != nil {
+		return x.Cuda
+	}
+	return ""
+}
+
+type Gpu struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its CDI name.
+	Id        string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Model     string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
+	VramBytes int64  `protobuf:"varint,3,opt,name=vram_bytes,json=vramBytes,proto3" json:"vram_bytes,omitempty"`
+	// The job that has it, if one does.
+	Job           string `protobuf:"bytes,4,opt,name=job,proto3" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Gpu) Reset() {
+	*x = Gpu{}
+	mi := &file_berth_v1_server_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Gpu) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Gpu) ProtoMessage() {}
+
+func (x *Gpu) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_server_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
+func (*Gpu) Descriptor() ([]byte, []int) {
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Gpu) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Gpu) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *Gpu) GetVramBytes() int64 {
+	if x != nil {
+		return x.VramBytes
+	}
+	return 0
+}
+
+func (x *Gpu) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+type GetAuthorityRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetAuthorityRequest) Reset() {
+	*x = GetAuthorityRequest{}
+	mi := &file_berth_v1_server_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetAuthorityRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetAuthorityRequest) ProtoMessage() {}
+
+func (x *GetAuthorityRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_server_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetAuthorityRequest.ProtoReflect.Descriptor instead.
+func (*GetAuthorityRequest) Descriptor() ([]byte, []int) {
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{4}
+}
+
+type GetAuthorityResponse struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	CertificatePem string                 `protobuf:"bytes,1,opt,name=certificate_pem,json=certificatePem,proto3" json:"certificate_pem,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *GetAuthorityResponse) Reset() {
+	*x = GetAuthorityResponse{}
+	mi := &file_berth_v1_server_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetAuthorityResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetAuthorityResponse) ProtoMessage() {}
+
+func (x *GetAuthorityResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_server_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetAuthorityResponse.ProtoReflect.Descriptor instead.
+func (*GetAuthorityResponse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *GetAuthorityResponse) GetCertificatePem() string {
+	if x != nil {
+		return x.CertificatePem
+	}
+	return ""
+}
+
 type StopServerRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -251,7 +444,7 @@ type StopServerRequest struct {
 
 func (x *StopServerRequest) Reset() {
 	*x = StopServerRequest{}
-	mi := &file_berth_v1_server_proto_msgTypes[3]
+	mi := &file_berth_v1_server_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -263,7 +456,7 @@ func (x *StopServerRequest) String() string {
 func (*StopServerRequest) ProtoMessage() {}
 
 func (x *StopServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[3]
+	mi := &file_berth_v1_server_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -276,7 +469,7 @@ func (x *StopServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopServerRequest.ProtoReflect.Descriptor instead.
 func (*StopServerRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{3}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{6}
 }
 
 type StopServerResponse struct {
@@ -289,7 +482,7 @@ type StopServerResponse struct {
 
 func (x *StopServerResponse) Reset() {
 	*x = StopServerResponse{}
-	mi := &file_berth_v1_server_proto_msgTypes[4]
+	mi := &file_berth_v1_server_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -301,7 +494,7 @@ func (x *StopServerResponse) String() string {
 func (*StopServerResponse) ProtoMessage() {}
 
 func (x *StopServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[4]
+	mi := &file_berth_v1_server_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -314,7 +507,7 @@ func (x *StopServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopServerResponse.ProtoReflect.Descriptor instead.
 func (*StopServerResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{4}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *StopServerResponse) GetActiveJobs() int32 {
@@ -329,7 +522,7 @@ var File_berth_v1_server_proto protoreflect.FileDescriptor
 const file_berth_v1_server_proto_rawDesc = "" +
 	"\n" +
 	"\x15berth/v1/server.proto\x12\bberth.v1\"\x12\n" +
-	"\x10GetStatusRequest\"\xba\x01\n" +
+	"\x10GetStatusRequest\"\x9d\x02\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\x05R\x03pid\x12\x10\n" +
@@ -337,7 +530,12 @@ const file_berth_v1_server_proto_rawDesc = "" +
 	"\vactive_jobs\x18\x04 \x01(\x05R\n" +
 	"activeJobs\x12 \n" +
 	"\vallocations\x18\x05 \x01(\x05R\vallocations\x12$\n" +
-	"\x05nodes\x18\x06 \x03(\v2\x0e.berth.v1.NodeR\x05nodes\"\x86\x02\n" +
+	"\x05nodes\x18\x06 \x03(\v2\x0e.berth.v1.NodeR\x05nodes\x12\x1f\n" +
+	"\vgateway_url\x18\a \x01(\tR\n" +
+	"gatewayUrl\x12\x1d\n" +
+	"\n" +
+	"nosana_url\x18\b \x01(\tR\tnosanaUrl\x12!\n" +
+	"\fnode_address\x18\t \x01(\tR\vnodeAddress\"\xbd\x02\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x18\n" +
@@ -347,13 +545,26 @@ const file_berth_v1_server_proto_rawDesc = "" +
 	"cpu_millis\x18\x05 \x01(\x03R\tcpuMillis\x12!\n" +
 	"\fmemory_bytes\x18\x06 \x01(\x03R\vmemoryBytes\x12*\n" +
 	"\x11booked_cpu_millis\x18\a \x01(\x03R\x0fbookedCpuMillis\x12.\n" +
-	"\x13booked_memory_bytes\x18\b \x01(\x03R\x11bookedMemoryBytes\"\x13\n" +
+	"\x13booked_memory_bytes\x18\b \x01(\x03R\x11bookedMemoryBytes\x12!\n" +
+	"\x04gpus\x18\t \x03(\v2\r.berth.v1.GpuR\x04gpus\x12\x12\n" +
+	"\x04cuda\x18\n" +
+	" \x01(\tR\x04cuda\"\\\n" +
+	"\x03Gpu\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05model\x18\x02 \x01(\tR\x05model\x12\x1d\n" +
+	"\n" +
+	"vram_bytes\x18\x03 \x01(\x03R\tvramBytes\x12\x10\n" +
+	"\x03job\x18\x04 \x01(\tR\x03job\"\x15\n" +
+	"\x13GetAuthorityRequest\"?\n" +
+	"\x14GetAuthorityResponse\x12'\n" +
+	"\x0fcertificate_pem\x18\x01 \x01(\tR\x0ecertificatePem\"\x13\n" +
 	"\x11StopServerRequest\"5\n" +
 	"\x12StopServerResponse\x12\x1f\n" +
 	"\vactive_jobs\x18\x01 \x01(\x05R\n" +
-	"activeJobs2\x9e\x01\n" +
+	"activeJobs2\xed\x01\n" +
 	"\rServerService\x12D\n" +
-	"\tGetStatus\x12\x1a.berth.v1.GetStatusRequest\x1a\x1b.berth.v1.GetStatusResponse\x12G\n" +
+	"\tGetStatus\x12\x1a.berth.v1.GetStatusRequest\x1a\x1b.berth.v1.GetStatusResponse\x12M\n" +
+	"\fGetAuthority\x12\x1d.berth.v1.GetAuthorityRequest\x1a\x1e.berth.v1.GetAuthorityResponse\x12G\n" +
 	"\n" +
 	"StopServer\x12\x1b.berth.v1.StopServerRequest\x1a\x1c.berth.v1.StopServerResponseB5Z3github.com/berth/berth/gen/berth/v1;berthv1b\x06proto3"
 
@@ -369,25 +580,31 @@ func file_berth_v1_server_proto_rawDescGZIP() []byte {
 	return file_berth_v1_server_proto_rawDescData
 }
 
-var file_berth_v1_server_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_berth_v1_server_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_berth_v1_server_proto_goTypes = []any{
-	(*GetStatusRequest)(nil),   // 0: berth.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),  // 1: berth.v1.GetStatusResponse
-	(*Node)(nil),               // 2: berth.v1.Node
-	(*StopServerRequest)(nil),  // 3: berth.v1.StopServerRequest
-	(*StopServerResponse)(nil), // 4: berth.v1.StopServerResponse
+	(*GetStatusRequest)(nil),     // 0: berth.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),    // 1: berth.v1.GetStatusResponse
+	(*Node)(nil),                 // 2: berth.v1.Node
+	(*Gpu)(nil),                  // 3: berth.v1.Gpu
+	(*GetAuthorityRequest)(nil),  // 4: berth.v1.GetAuthorityRequest
+	(*GetAuthorityResponse)(nil), // 5: berth.v1.GetAuthorityResponse
+	(*StopServerRequest)(nil),    // 6: berth.v1.StopServerRequest
+	(*StopServerResponse)(nil),   // 7: berth.v1.StopServerResponse
 }
 var file_berth_v1_server_proto_depIdxs = []int32{
 	2, // 0: berth.v1.GetStatusResponse.nodes:type_name -> berth.v1.Node
-	0, // 1: berth.v1.ServerService.GetStatus:input_type -> berth.v1.GetStatusRequest
-	3, // 2: berth.v1.ServerService.StopServer:input_type -> berth.v1.StopServerRequest
-	1, // 3: berth.v1.ServerService.GetStatus:output_type -> berth.v1.GetStatusResponse
-	4, // 4: berth.v1.ServerService.StopServer:output_type -> berth.v1.StopServerResponse
-	3, // [3:5] is the sub-list for method output_type
-	1, // [1:3] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	3, // 1: berth.v1.Node.gpus:type_name -> berth.v1.Gpu
+	0, // 2: berth.v1.ServerService.GetStatus:input_type -> berth.v1.GetStatusRequest
+	4, // 3: berth.v1.ServerService.GetAuthority:input_type -> berth.v1.GetAuthorityRequest
+	6, // 4: berth.v1.ServerService.StopServer:input_type -> berth.v1.StopServerRequest
+	1, // 5: berth.v1.ServerService.GetStatus:output_type -> berth.v1.GetStatusResponse
+	5, // 6: berth.v1.ServerService.GetAuthority:output_type -> berth.v1.GetAuthorityResponse
+	7, // 7: berth.v1.ServerService.StopServer:output_type -> berth.v1.StopServerResponse
+	5, // [5:8] is the sub-list for method output_type
+	2, // [2:5] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_berth_v1_server_proto_init() }
@@ -401,7 +618,7 @@ func file_berth_v1_server_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_v1_server_proto_rawDesc), len(file_berth_v1_server_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

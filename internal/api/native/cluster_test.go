@@ -14,6 +14,7 @@ import (
 	"github.com/berth/berth/client"
 	berthv1 "github.com/berth/berth/gen/berth/v1"
 	"github.com/berth/berth/internal/api/native"
+	"github.com/berth/berth/internal/control/files"
 	"github.com/berth/berth/internal/control/jobs"
 	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/control/nodes"
@@ -46,7 +47,9 @@ func newCluster(t *testing.T) *cluster {
 	})
 	books := ledger.New(db, time.Now, jobs.Control)
 	running.Go(func() { _ = books.Run(ctx) })
-	registry := nodes.NewRegistry(books, db, blob.Dir(c.logs))
+	uploads, err := files.Open(filepath.Join(dir, "files"))
+	c.must(err)
+	registry := nodes.NewRegistry(books, db, blob.Dir(c.logs), uploads, model.Ingress{Domain: "example.test", Port: 8443})
 	node := model.Node{ID: "n", Pool: model.DefaultPool, Capacity: model.Resources{MilliCPU: 8000, Memory: 8 << 30}}
 	c.session, err = registry.Connect(ctx, node, scriptedNode{handedOver: c.handedOver})
 	c.must(err)
@@ -55,7 +58,8 @@ func newCluster(t *testing.T) *cluster {
 	c.must(err)
 	running.Go(func() {
 		_ = native.Serve(ctx, listener, native.Config{
-			Jobs: &jobs.Service{Ledger: books, Store: db, Nodes: registry, Now: time.Now}, Nodes: registry, Log: slog.New(slog.DiscardHandler),
+			Jobs:  &jobs.Service{Ledger: books, Store: db, Nodes: registry, Files: uploads, Now: time.Now},
+			Nodes: registry, Files: uploads, Log: slog.New(slog.DiscardHandler),
 		})
 	})
 	c.Client, err = client.New(client.Config{Dial: func(context.Context) (net.Conn, error) { return net.Dial("tcp", listener.Addr().String()) }})
@@ -94,7 +98,7 @@ func (c *cluster) putLog(job string, task int, text string) {
 
 // A scriptedNode has "hello " as the start of every log, until it hands them over.
 type scriptedNode struct {
-	link.Images
+	link.Node
 	handedOver chan struct{}
 }
 

@@ -20,17 +20,38 @@ func overrides(r *berthv1.SubmitJobRequest) flow.Overrides {
 			Resources: model.Resources{MilliCPU: limits.GetCpuMillis(), Memory: limits.GetMemoryBytes()},
 			PIDs:      limits.GetPids(),
 		},
-		Timeout:     o.GetTimeout().AsDuration(),
-		FailFast:    o.GetFailFast(),
-		NoInit:      o.GetNoInit(),
-		Network:     model.NetworkMode(o.GetNetwork()),
-		Pool:        o.GetPool(),
-		Credentials: credentials(r.GetCredentials()),
+		Timeout:      o.GetTimeout().AsDuration(),
+		FailFast:     o.GetFailFast(),
+		NoInit:       o.GetNoInit(),
+		Network:      model.NetworkMode(o.GetNetwork()),
+		Pool:         o.GetPool(),
+		Credentials:  credentials(r.GetCredentials()),
+		GPUs:         int(o.GetGpus()),
+		VRAM:         o.GetVramBytes(),
+		QueueTimeout: o.GetQueueTimeout().AsDuration(),
+	}
+	for _, m := range o.GetMounts() {
+		result.Mounts = append(result.Mounts, mount(m))
 	}
 	if o != nil && o.Retries != nil {
 		result.Retries = new(int(o.GetRetries()))
 	}
 	return result
+}
+
+func mount(wire *berthv1.Mount) model.Mount {
+	m := model.Mount{Path: wire.GetPath(), ReadOnly: wire.GetReadOnly()}
+	switch source := wire.GetSource().(type) {
+	case *berthv1.Mount_Tree:
+		m.Kind, m.Source = model.MountCopy, source.Tree
+	case *berthv1.Mount_HostPath:
+		m.Kind, m.Source = model.MountHost, source.HostPath
+	case *berthv1.Mount_Volume:
+		m.Kind, m.Source = model.MountVolume, source.Volume
+	case *berthv1.Mount_Cache:
+		m.Kind = model.MountCache
+	}
+	return m
 }
 
 func credentials(wire []*berthv1.RegistryCredential) []model.Credential {
@@ -52,6 +73,9 @@ func wireJob(job model.Job) *berthv1.Job {
 		BookedCpuMillis: job.Demand.Resources.MilliCPU, BookedMemoryBytes: job.Demand.Resources.Memory,
 		CreatedAt: timestamp(job.CreatedAt), StartedAt: timestamp(job.StartedAt), EndedAt: timestamp(job.EndedAt),
 	}
+	for _, e := range job.Errors {
+		wire.Errors = append(wire.Errors, text(e.Message))
+	}
 	if job.Phase.Ended() {
 		wire.ExitCode = new(int32(job.ExitCode))
 	}
@@ -61,16 +85,17 @@ func wireJob(job model.Job) *berthv1.Job {
 func changedOps(view *jobs.View) []*berthv1.Op {
 	ops := make([]*berthv1.Op, len(view.Changed))
 	for n, i := range view.Changed {
-		ops[n] = wireOp(&view.Plan.Tasks[i], view.Tasks[i])
+		ops[n] = wireOp(view, i)
 	}
 	return ops
 }
 
-func wireOp(task *model.Task, state model.TaskState) *berthv1.Op {
+func wireOp(view *jobs.View, index int) *berthv1.Op {
+	task, state := &view.Plan.Tasks[index], view.Tasks[index]
 	op := &berthv1.Op{
 		Index: int32(state.Index), Id: task.Name, Group: task.Group,
 		State: wireOpState(state.Phase), Ready: state.Ready, Reason: text(state.Reason),
-		OutOfMemory: state.OutOfMemory, Restarts: int32(state.Restarts),
+		OutOfMemory: state.OutOfMemory, Restarts: int32(state.Restarts), Reruns: int32(state.Run), Output: text(state.Output),
 		Image: text(state.Image), ImageDigest: state.ImageDigest, Warnings: texts(state.Warnings),
 		Limits:    &berthv1.Limits{CpuMillis: task.Limits.MilliCPU, MemoryBytes: task.Limits.Memory, Pids: task.Limits.PIDs},
 		StartedAt: timestamp(state.BeganAt), EndedAt: timestamp(state.EndedAt),
@@ -80,8 +105,17 @@ func wireOp(task *model.Task, state model.TaskState) *berthv1.Op {
 	} else if !state.BeganAt.IsZero() {
 		op.ExitCode = new(int32(state.ExitCode))
 	}
-	if state.Pull.Total > 0 {
-		op.Pull = wireProgress(state.Pull)
+	if state.Fetching != "" {
+		op.Fetching, op.Progress = text(state.Fetching), wireProgress(state.Progress)
+	}
+	if task.UsesGPU {
+		op.Gpus = view.Allocation.GPUs
+	}
+	for _, e := range state.Endpoints {
+		op.Endpoints = append(op.Endpoints, &berthv1.Endpoint{
+			Port: uint32(e.Port), Url: view.Plan.Ingress.URL(e.ID), Private: task.Exposure.Private, Detail: text(e.Detail),
+			Status: berthv1.EndpointStatus(berthv1.EndpointStatus_value["ENDPOINT_STATUS_"+e.Health.Status()]),
+		})
 	}
 	for _, e := range state.Errors {
 		op.Errors = append(op.Errors, text(e.Message))
@@ -101,12 +135,14 @@ func wireOp(task *model.Task, state model.TaskState) *berthv1.Op {
 
 func wireJobState(phase model.JobPhase) berthv1.JobState {
 	return map[model.JobPhase]berthv1.JobState{
-		model.JobQueued:    berthv1.JobState_JOB_STATE_QUEUED,
-		model.JobRunning:   berthv1.JobState_JOB_STATE_RUNNING,
-		model.JobSucceeded: berthv1.JobState_JOB_STATE_SUCCEEDED,
-		model.JobFailed:    berthv1.JobState_JOB_STATE_FAILED,
-		model.JobStopped:   berthv1.JobState_JOB_STATE_STOPPED,
-		model.JobTimedOut:  berthv1.JobState_JOB_STATE_TIMED_OUT,
+		model.JobAwaiting:   berthv1.JobState_JOB_STATE_AWAITING_DEFINITION,
+		model.JobDelivering: berthv1.JobState_JOB_STATE_DELIVERING,
+		model.JobQueued:     berthv1.JobState_JOB_STATE_QUEUED,
+		model.JobRunning:    berthv1.JobState_JOB_STATE_RUNNING,
+		model.JobSucceeded:  berthv1.JobState_JOB_STATE_SUCCEEDED,
+		model.JobFailed:     berthv1.JobState_JOB_STATE_FAILED,
+		model.JobStopped:    berthv1.JobState_JOB_STATE_STOPPED,
+		model.JobTimedOut:   berthv1.JobState_JOB_STATE_TIMED_OUT,
 	}[phase]
 }
 

@@ -16,7 +16,7 @@ import (
 type imageService struct{ nodes *nodes.Registry }
 
 func (s imageService) PullImage(ctx context.Context, r *berthv1.PullImageRequest, stream *connect.ServerStream[berthv1.PullImageResponse]) error {
-	images, err := s.nodes.Images()
+	images, err := s.nodes.Local()
 	if err != nil {
 		return err
 	}
@@ -30,7 +30,7 @@ func (s imageService) PullImage(ctx context.Context, r *berthv1.PullImageRequest
 }
 
 func (s imageService) ImportImage(ctx context.Context, stream *connect.ClientStream[berthv1.ImportImageRequest]) (*berthv1.ImportImageResponse, error) {
-	images, err := s.nodes.Images()
+	images, err := s.nodes.Local()
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func (a *archiveReader) Read(p []byte) (int, error) {
 }
 
 func (s imageService) ListImages(ctx context.Context, _ *berthv1.ListImagesRequest) (*berthv1.ListImagesResponse, error) {
-	images, err := s.nodes.Images()
+	images, err := s.nodes.Local()
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +72,7 @@ func (s imageService) ListImages(ctx context.Context, _ *berthv1.ListImagesReque
 }
 
 func (s imageService) RemoveImage(ctx context.Context, r *berthv1.RemoveImageRequest) (*berthv1.RemoveImageResponse, error) {
-	images, err := s.nodes.Images()
+	images, err := s.nodes.Local()
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +81,7 @@ func (s imageService) RemoveImage(ctx context.Context, r *berthv1.RemoveImageReq
 }
 
 func (s imageService) PruneImages(ctx context.Context, r *berthv1.PruneImagesRequest) (*berthv1.PruneImagesResponse, error) {
-	images, err := s.nodes.Images()
+	images, err := s.nodes.Local()
 	if err != nil {
 		return nil, err
 	}

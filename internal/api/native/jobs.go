@@ -3,6 +3,8 @@ package native
 import (
 	"bufio"
 	"context"
+	"fmt"
+	"math"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -18,7 +20,13 @@ type jobService struct{ jobs *jobs.Service }
 func (s jobService) SubmitJob(ctx context.Context, r *berthv1.SubmitJobRequest) (*berthv1.SubmitJobResponse, error) {
 	submission := jobs.Submission{Name: r.GetName(), Definition: r.GetDefinition(), Overrides: overrides(r)}
 	if c := r.GetCommand(); c != nil {
-		submission.Command = &flow.Command{Image: c.GetImage(), Entrypoint: c.GetEntrypoint(), Args: c.GetArgs(), WorkDir: c.GetWorkDir()}
+		submission.Command = &flow.Command{Image: c.GetImage(), Entrypoint: c.GetEntrypoint(), Args: c.GetArgs(), WorkDir: c.GetWorkDir(), Output: c.GetOutput()}
+		for _, port := range c.GetExpose() {
+			if port == 0 || port > math.MaxUint16 {
+				return nil, model.Refuse(model.ErrInvalid, fmt.Errorf("--expose: %d is not a port", port))
+			}
+			submission.Command.Ports = append(submission.Command.Ports, uint16(port))
+		}
 	}
 	id, warnings, err := s.jobs.Submit(ctx, submission)
 	if err != nil {
@@ -79,6 +87,24 @@ func (s jobService) StopJob(ctx context.Context, r *berthv1.StopJobRequest) (*be
 func (s jobService) DeleteJob(ctx context.Context, r *berthv1.DeleteJobRequest) (*berthv1.DeleteJobResponse, error) {
 	id, err := s.jobs.Delete(ctx, r.GetId(), r.GetForce())
 	return &berthv1.DeleteJobResponse{Id: id}, err
+}
+
+func (s jobService) OrderJob(ctx context.Context, r *berthv1.OrderJobRequest) (*berthv1.OrderJobResponse, error) {
+	verb := map[berthv1.Verb]model.Verb{
+		berthv1.Verb_VERB_STOP: model.VerbStop, berthv1.Verb_VERB_RESTART: model.VerbRestart, berthv1.Verb_VERB_MOVE: model.VerbMove,
+	}[r.GetVerb()]
+	id, err := s.jobs.Order(ctx, r.GetId(), verb, jobs.Target{Group: r.GetGroup(), Task: r.GetOp()})
+	return &berthv1.OrderJobResponse{Id: id}, err
+}
+
+func (s jobService) GetDefinition(ctx context.Context, r *berthv1.GetDefinitionRequest) (*berthv1.GetDefinitionResponse, error) {
+	definition, err := s.jobs.Definition(ctx, r.GetId())
+	return &berthv1.GetDefinitionResponse{Definition: definition}, err
+}
+
+func (s jobService) SupplyDefinition(ctx context.Context, r *berthv1.SupplyDefinitionRequest) (*berthv1.SupplyDefinitionResponse, error) {
+	id, warnings, err := s.jobs.Supply(ctx, r.GetId(), r.GetDefinition())
+	return &berthv1.SupplyDefinitionResponse{Id: id, Warnings: texts(warnings)}, err
 }
 
 func (s jobService) ReadLogs(ctx context.Context, r *berthv1.ReadLogsRequest, stream *connect.ServerStream[berthv1.ReadLogsResponse]) error {

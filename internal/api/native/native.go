@@ -14,8 +14,13 @@ import (
 
 	berthv1 "github.com/berth/berth/gen/berth/v1"
 	"github.com/berth/berth/gen/berth/v1/berthv1connect"
+	"github.com/berth/berth/internal/control/access"
+	"github.com/berth/berth/internal/control/authority"
+	"github.com/berth/berth/internal/control/endpoints"
+	"github.com/berth/berth/internal/control/files"
 	"github.com/berth/berth/internal/control/jobs"
 	"github.com/berth/berth/internal/control/nodes"
+	"github.com/berth/berth/internal/control/pools"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/jobspec"
 )
@@ -25,9 +30,14 @@ const maxRequest = 2 * jobspec.MaxSize
 
 // Config is what the protocol is served from.
 type Config struct {
-	Jobs    *jobs.Service
-	Nodes   *nodes.Registry
-	Process Process
+	Jobs      *jobs.Service
+	Nodes     *nodes.Registry
+	Endpoints *endpoints.Service
+	Files     *files.Service
+	Pools     *pools.Service
+	Access    *access.Service
+	Authority *authority.Authority
+	Process   Process
 	// IdleExit, unless zero, makes Serve return when there has been no call and no
 	// job for at least so long.
 	IdleExit time.Duration
@@ -39,6 +49,10 @@ type Process struct {
 	Version string
 	PID     int
 	URL     string
+	// GatewayURL and NosanaURL are empty unless those listen.
+	GatewayURL, NosanaURL string
+	// NodeAddress is the public key that signs the calls of logistics.
+	NodeAddress string
 	// Stop makes it exit, without waiting.
 	Stop func()
 }
@@ -52,7 +66,11 @@ func newHandler(c Config) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle(berthv1connect.NewJobServiceHandler(jobService{c.Jobs}, options))
 	mux.Handle(berthv1connect.NewImageServiceHandler(imageService{c.Nodes}, options))
-	mux.Handle(berthv1connect.NewServerServiceHandler(serverService{c.Nodes, c.Process}, options))
+	mux.Handle(berthv1connect.NewServerServiceHandler(serverService{c.Nodes, c.Authority, c.Process}, options))
+	mux.Handle(berthv1connect.NewEndpointServiceHandler(newEndpointService(c), options))
+	mux.Handle(berthv1connect.NewFileServiceHandler(newFileService(c), options))
+	mux.Handle(berthv1connect.NewPoolServiceHandler(newPoolService(c), options))
+	mux.Handle(berthv1connect.NewTokenServiceHandler(newTokenService(c), options))
 	return mux
 }
 
@@ -104,8 +122,9 @@ func withCode(ctx context.Context, err error) error {
 func text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
 
 type serverService struct {
-	nodes   *nodes.Registry
-	process Process
+	nodes     *nodes.Registry
+	authority *authority.Authority
+	process   Process
 }
 
 func (s serverService) GetStatus(ctx context.Context, _ *berthv1.GetStatusRequest) (*berthv1.GetStatusResponse, error) {
@@ -116,19 +135,27 @@ func (s serverService) GetStatus(ctx context.Context, _ *berthv1.GetStatusReques
 	status := &berthv1.GetStatusResponse{
 		Version: s.process.Version, Pid: int32(s.process.PID), Url: text(s.process.URL),
 		ActiveJobs: int32(summary.Jobs), Allocations: int32(summary.Allocations),
+		GatewayUrl: s.process.GatewayURL, NosanaUrl: s.process.NosanaURL, NodeAddress: s.process.NodeAddress,
 	}
 	for _, n := range summary.Nodes {
 		node := &berthv1.Node{
-			Id: n.ID, Pool: n.Pool, Runtime: text(n.Runtime),
+			Id: n.ID, Pool: n.Pool, Runtime: text(n.Runtime), Cuda: n.CUDA,
 			CpuMillis: n.Capacity.MilliCPU, MemoryBytes: n.Capacity.Memory,
 			BookedCpuMillis: n.Booked.MilliCPU, BookedMemoryBytes: n.Booked.Memory,
 		}
 		for _, capability := range n.Capabilities {
 			node.Capabilities = append(node.Capabilities, string(capability))
 		}
+		for _, card := range n.GPUs {
+			node.Gpus = append(node.Gpus, &berthv1.Gpu{Id: card.ID, Model: text(card.Model), VramBytes: card.VRAM, Job: n.GPUHolders[card.ID]})
+		}
 		status.Nodes = append(status.Nodes, node)
 	}
 	return status, nil
+}
+
+func (s serverService) GetAuthority(context.Context, *berthv1.GetAuthorityRequest) (*berthv1.GetAuthorityResponse, error) {
+	return &berthv1.GetAuthorityResponse{CertificatePem: s.authority.PEM()}, nil
 }
 
 func (s serverService) StopServer(ctx context.Context, _ *berthv1.StopServerRequest) (*berthv1.StopServerResponse, error) {

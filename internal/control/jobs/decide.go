@@ -31,22 +31,81 @@ func demand(plan *model.Plan, pool string) model.Demand {
 	if request.Memory == 0 {
 		request.Memory = defaultMemory
 	}
-	return model.Demand{Pool: pool, Resources: request, Capabilities: plan.Needs()}
+	return model.Demand{Pool: pool, Resources: request, Capabilities: plan.Needs(), GPU: plan.GPU}
 }
 
-// admit decides to queue a new job, unless no node could ever honour it.
-func admit(job model.Job, plan *model.Plan) ledger.Decision {
+// admit decides to take a job in: to queue it, unless no node could ever honour
+// it, or to have it await its definition.
+func admit(job model.Job, plan *model.Plan, routes []model.Route) ledger.Decision {
 	return func(s *ledger.State, now time.Time) (model.Changes, error) {
-		job.Phase, job.CreatedAt, job.Reason = model.JobQueued, now, reasonBehind
-		switch placement := s.Index.Place(job.Demand); placement.Fit {
-		case scheduler.Unable:
+		event := "accepted"
+		if job.Phase == model.JobAwaiting {
+			if s.Jobs[job.ID].Phase != model.JobAwaiting {
+				return model.Changes{}, notAwaiting(job.ID)
+			}
+			event = "definition received"
+		} else {
+			job.CreatedAt = now
+		}
+		job.Phase, job.Since, job.Reason = model.JobQueued, now, reasonBehind
+		switch placement := s.Index.Place(job.Demand); {
+		case placement.Fit == scheduler.Unable:
 			return model.Changes{}, model.Refuse(model.ErrConflict, errors.New(placement.Reason))
-		case scheduler.TooLarge:
+		case plan.Logistics.Send.Mode == model.TransferListen:
+			job.Phase, job.Reason = model.JobAwaiting, "waiting for its definition; give it with `berth job supply`"
+		case plan.Logistics.Send.Mode == model.TransferCall:
+			job.Phase, job.Reason = model.JobAwaiting, "fetching its definition"
+		case placement.Fit == scheduler.TooLarge:
 			job.Reason = placement.Reason
 		}
-		changes := record(job, now, "accepted")
-		changes.Plans = []model.OwnedPlan{{Owner: job.ID, Plan: plan}}
+		changes := record(job, now, event)
+		changes.Plans, changes.Routes = []model.OwnedPlan{{Owner: job.ID, Plan: plan}}, routes
 		return changes, nil
+	}
+}
+
+func notAwaiting(id string) error {
+	return model.Refuse(model.ErrConflict, fmt.Errorf("job %s is not waiting for a definition", id))
+}
+
+// expire decides to end a job that is still in the wait that it was seen in.
+func expire(seen model.Job) ledger.Decision {
+	return func(s *ledger.State, now time.Time) (model.Changes, error) {
+		job := s.Jobs[seen.ID]
+		if job.Phase != seen.Phase || !job.Since.Equal(seen.Since) {
+			return model.Changes{}, nil
+		}
+		job.Cause = model.CauseTimeout
+		return end(job, now, model.JobTimedOut, model.ExitCodeTimeout, fmt.Sprintf("gave up after %s: %s", job.QueueTimeout, job.Reason)), nil
+	}
+}
+
+// giveUp decides to fail a job whose definition cannot be had.
+func giveUp(id string, failure model.JobError) ledger.Decision {
+	return func(s *ledger.State, now time.Time) (model.Changes, error) {
+		job := s.Jobs[id]
+		if job.Phase != model.JobAwaiting {
+			return model.Changes{}, nil
+		}
+		job.Errors = append(slices.Clip(job.Errors), failure)
+		return end(job, now, model.JobFailed, model.ExitCodeBerth, failure.Message), nil
+	}
+}
+
+// delivered decides to end a job that has handed its result over, or failed to.
+func delivered(id string, failure error) ledger.Decision {
+	return func(s *ledger.State, now time.Time) (model.Changes, error) {
+		job := s.Jobs[id]
+		if job.Phase != model.JobDelivering {
+			return model.Changes{}, nil
+		}
+		event := "result delivered"
+		if failure != nil {
+			event = failure.Error()
+			job.Errors = append(slices.Clip(job.Errors), model.JobError{Message: event})
+		}
+		job.Phase, job.Since, job.Verdict = job.Verdict, now, ""
+		return record(job, now, event), nil
 	}
 }
 
@@ -57,7 +116,10 @@ func stop(id string, want model.Want) ledger.Decision {
 		if !live {
 			return model.Changes{}, nil
 		}
-		if job.Phase == model.JobQueued {
+		if job.Phase == model.JobDelivering {
+			return delivered(id, errors.New("stopped before its result was delivered"))(s, now)
+		}
+		if job.Phase != model.JobRunning {
 			job.Cause = model.CauseOwner
 			return end(job, now, model.JobStopped, model.ExitCodeStopped, reasonStopped), nil
 		}
@@ -110,49 +172,17 @@ func conclude(job model.Job, a model.Allocation, now time.Time) model.Changes {
 	if len(job.Allocations) > job.Retries || a.Want != model.WantRun {
 		return end(job, now, model.JobFailed, code, outcome.Reason)
 	}
-	job.Phase, job.Cause, job.Reason = model.JobQueued, "", reasonBehind
+	job.Phase, job.Since, job.Cause, job.Reason = model.JobQueued, now, "", reasonBehind
 	return record(job, now, fmt.Sprintf("attempt %d failed: %s", len(job.Allocations), outcome.Reason))
 }
 
-// dispatch serves the queue in order. Only a job that fits no node is passed.
-func dispatch(s *ledger.State, now time.Time) model.Changes {
-	for job := range s.Queue() {
-		placement := s.Index.Place(job.Demand)
-		switch {
-		case placement.Fit == scheduler.Now:
-			return assign(job, placement.Node, now)
-		case placement.Reason != job.Reason:
-			job.Reason = placement.Reason
-			return model.Changes{Jobs: []model.Job{job}}
-		case placement.Fit == scheduler.Later:
-			return model.Changes{}
-		}
-	}
-	return model.Changes{}
-}
-
-func assign(job model.Job, node string, now time.Time) model.Changes {
-	attempt := len(job.Allocations) + 1
-	a := model.Allocation{
-		ID:         fmt.Sprintf("%s.%d", job.ID, attempt),
-		Namespace:  job.Namespace,
-		Owner:      job.ID,
-		Node:       node,
-		Demand:     job.Demand,
-		Generation: 1,
-	}
-	job.Allocations = append(slices.Clip(job.Allocations), a.ID)
-	job.Phase, job.Reason, job.Node = model.JobRunning, "", node
-	if attempt == 1 {
-		job.StartedAt = now
-	}
-	changes := record(job, now, fmt.Sprintf("attempt %d placed on %s", attempt, node))
-	changes.Allocations = []model.Allocation{a}
-	return changes
-}
-
+// end gives a job its result. One with logistics goes on to deliver that.
 func end(job model.Job, now time.Time, phase model.JobPhase, code int, reason string) model.Changes {
-	job.Phase, job.ExitCode, job.Reason, job.EndedAt = phase, code, reason, now
+	job.Phase, job.Since, job.ExitCode, job.Reason, job.EndedAt = phase, now, code, reason, now
+	// Whoever stops a job that never ran waits for no result.
+	if job.Receive != model.TransferNone && (phase != model.JobStopped || len(job.Allocations) > 0) {
+		job.Phase, job.Verdict = model.JobDelivering, phase
+	}
 	return record(job, now, string(phase))
 }
 

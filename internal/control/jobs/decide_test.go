@@ -92,7 +92,7 @@ func (s *simulation) checkJob(before, job model.Job) {
 
 func (s *simulation) submit(resources model.Resources, retries int) string {
 	id := fmt.Sprint("job", len(s.jobs))
-	s.decide(admit(model.Job{ID: id, Retries: retries, Demand: model.Demand{Resources: resources}}, &model.Plan{}))
+	s.decide(admit(model.Job{ID: id, Retries: retries, Demand: model.Demand{Resources: resources}}, &model.Plan{}, nil))
 	return id
 }
 

@@ -4,14 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
-	"iter"
 	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/berth/berth/internal/flow"
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
 )
@@ -56,7 +53,7 @@ func (s *Service) Logs(ctx context.Context, q LogQuery, sink LogSink) error {
 	if err != nil {
 		cancel(err)
 	}
-	err = cmp.Or(r.followers.Wait(), err)
+	err = cmp.Or(r.awaitFollowers(), err)
 	if r.release != nil {
 		r.release()
 	}
@@ -68,13 +65,14 @@ func (s *Service) Logs(ctx context.Context, q LogQuery, sink LogSink) error {
 }
 
 type logReader struct {
-	service   *Service
-	query     LogQuery
-	fail      context.CancelCauseFunc
-	followers errgroup.Group
-	// unread indexes the tasks that have not been taken up, in order of stage.
-	unread []int
-	stage  int
+	service *Service
+	query   LogQuery
+	fail    context.CancelCauseFunc
+	// cursors has one for each task that has been taken up.
+	cursors map[int]*cursor
+	// following has the cursors that are, or were until lately, being followed.
+	following []*cursor
+	stage     int
 	// release, once set, ends the hold on the logs that have not been taken up.
 	release func()
 
@@ -82,89 +80,114 @@ type logReader struct {
 	sink LogSink
 }
 
+// A cursor is the place reached in a task's log, which goes on if the task runs anew.
+type cursor struct {
+	run    int
+	offset int64
+	// done gives the error of a follower that stop has been called on, or that
+	// has reached the log's end.
+	done func() error
+	stop context.CancelFunc
+}
+
 func (r *logReader) run(ctx context.Context, job string) error {
-	first := true
+	r.cursors = map[int]*cursor{}
 	for v, err := range r.service.watch(ctx, job, r.query.Attempt) {
 		if err != nil {
 			return err
 		}
-		if first {
-			if err := r.selectTasks(v.Plan); err != nil {
-				return err
-			}
-			first = false
+		known := func(t model.Task) bool { return t.Name == r.query.Task }
+		if r.query.Task != "" && v.Job.Phase != model.JobAwaiting && len(r.cursors) == 0 && !slices.ContainsFunc(v.Plan.Tasks, known) {
+			return model.Refuse(model.ErrNotFound, fmt.Errorf("the job has no op %q; `berth job get` lists its ops", r.query.Task))
 		}
 		if q := r.query; q.Lossless && q.Task == "" && r.release == nil && v.Allocation.ID != "" {
 			r.release = r.service.Nodes.HoldLogs(v.Allocation)
 		}
-		if err := r.advance(ctx, v); err != nil || len(r.unread) == 0 || !r.query.Follow {
-			return err
-		}
-	}
-	return nil
-}
-
-func (r *logReader) selectTasks(plan *model.Plan) error {
-	for i := range plan.Tasks {
-		if r.query.Task == "" || r.query.Task == plan.Tasks[i].Name {
-			r.unread = append(r.unread, i)
-		}
-	}
-	if r.query.Task != "" && len(r.unread) == 0 {
-		return model.Refuse(model.ErrNotFound, fmt.Errorf("the job has no op %q; `berth job get` lists its ops", r.query.Task))
-	}
-	slices.SortStableFunc(r.unread, func(a, b int) int { return plan.Tasks[a].Stage - plan.Tasks[b].Stage })
-	return nil
-}
-
-// advance takes up each unread task that has begun.
-func (r *logReader) advance(ctx context.Context, v *View) error {
-	var waiting []int
-	seen := len(r.unread)
-	for n, i := range r.unread {
-		task, state := &v.Plan.Tasks[i], v.Tasks[i]
-		if len(waiting) > 0 && task.Stage > v.Plan.Tasks[waiting[0]].Stage {
-			seen = n
-			break
-		}
-		if state.Phase == model.TaskPending {
-			waiting = append(waiting, i)
-			continue
-		}
-		if state.BeganAt.IsZero() {
-			continue
-		}
-		if task.Stage != r.stage {
-			if err := r.followers.Wait(); err != nil {
+		// In the order in which they began, which is that of their stages unless the
+		// job has been moved.
+		changed := slices.SortedStableFunc(slices.Values(v.Changed), func(a, b int) int {
+			return cmp.Or(v.Tasks[a].BeganAt.Compare(v.Tasks[b].BeganAt), a-b)
+		})
+		for _, i := range changed {
+			if err := r.takeUp(ctx, v, i); err != nil {
 				return err
 			}
-			r.stage = task.Stage
 		}
-		follow := r.query.Follow && !state.Phase.Ended()
-		log := r.service.Nodes.ReadLog(ctx, v.Allocation, link.LogRequest{
-			Task: i, Offset: r.query.Offsets[task.Name], Follow: follow, Lossless: r.query.Lossless,
-		})
-		if follow {
-			r.followers.Go(func() error { return r.copy(task.Name, log) })
-		} else if err := r.copy(task.Name, log); err != nil {
-			return err
+		if !r.query.Follow || v.Allocation.Status.Phase >= model.AllocationFinished {
+			return nil
 		}
 	}
-	// The later stages stay where they are: a plan may have thousands.
-	r.unread = r.unread[seen-len(waiting):]
-	copy(r.unread, waiting)
 	return nil
 }
 
-func (r *logReader) copy(task string, log iter.Seq2[model.LogChunk, error]) error {
-	for chunk, err := range log {
+// takeUp reads a task that has a run that has not been taken up.
+func (r *logReader) takeUp(ctx context.Context, v *View, i int) error {
+	task, state, c := &v.Plan.Tasks[i], v.Tasks[i], r.cursors[i]
+	run := state.Run
+	if state.BeganAt.IsZero() {
+		run-- // only the earlier runs have output
+	}
+	if run < 0 || c != nil && c.run >= run || r.query.Task != "" && r.query.Task != task.Name {
+		return nil
+	}
+	if c == nil {
+		c = &cursor{offset: r.query.Offsets[task.Name]}
+		r.cursors[i] = c
+	} else if c.stop != nil {
+		c.stop() // it may have missed the end of the last run, or be about to see it
+		if err := c.done(); err != nil {
+			return err
+		}
+	}
+	if task.Stage != r.stage {
+		if err := r.awaitFollowers(); err != nil {
+			return err
+		}
+		r.stage = task.Stage
+	}
+	c.run = run
+	request := link.LogRequest{
+		Task: i, Offset: c.offset, Lossless: r.query.Lossless,
+		Follow: r.query.Follow && run == state.Run && !state.Phase.Ended(),
+	}
+	if !request.Follow {
+		return r.copy(ctx, v.Allocation, task.Name, request, c)
+	}
+	following, stop := context.WithCancel(ctx)
+	var follower errgroup.Group
+	c.stop, c.done, r.following = stop, follower.Wait, append(r.following, c)
+	allocation := v.Allocation
+	follower.Go(func() error {
+		defer stop()
+		err := r.copy(following, allocation, task.Name, request, c)
+		if err != nil && following.Err() != nil && ctx.Err() == nil {
+			return nil // another reader goes on from here
+		}
+		if err != nil {
+			r.fail(err)
+		}
+		return err
+	})
+	return nil
+}
+
+func (r *logReader) awaitFollowers() (err error) {
+	for _, c := range r.following {
+		err = cmp.Or(err, c.done())
+	}
+	r.following = nil
+	return err
+}
+
+func (r *logReader) copy(ctx context.Context, a model.Allocation, task string, request link.LogRequest, c *cursor) error {
+	for chunk, err := range r.service.Nodes.ReadLog(ctx, a, request) {
 		if err == nil {
 			err = r.send(task, &chunk)
 		}
 		if err != nil {
-			r.fail(err)
 			return err
 		}
+		c.offset = chunk.End()
 	}
 	return r.send(task, nil)
 }
@@ -173,18 +196,4 @@ func (r *logReader) send(task string, chunk *model.LogChunk) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.sink(task, chunk)
-}
-
-// WriteFlowState writes a job's present state, logs included, as Nosana does.
-func (s *Service) WriteFlowState(ctx context.Context, id string, w io.Writer) error {
-	v, err := s.Get(ctx, id)
-	if err != nil {
-		return err
-	}
-	return flow.WriteState(w, &v.Job, v.Plan, v.Tasks, func(task int) iter.Seq2[model.LogChunk, error] {
-		if v.Tasks[task].BeganAt.IsZero() {
-			return func(func(model.LogChunk, error) bool) {}
-		}
-		return s.Nodes.ReadLog(ctx, v.Allocation, link.LogRequest{Task: task})
-	})
 }

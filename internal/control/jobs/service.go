@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth/berth/internal/control/files"
 	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/control/nodes"
 	"github.com/berth/berth/internal/model"
@@ -26,6 +27,7 @@ type Service struct {
 	Ledger *ledger.Ledger
 	Store  *store.Store
 	Nodes  *nodes.Registry
+	Files  *files.Service
 	Now    func() time.Time
 
 	// compiling lets one definition be parsed at a time: a large one takes many
@@ -113,7 +115,10 @@ func (s *Service) Delete(ctx context.Context, id string, force bool) (string, er
 	if job, err = s.awaitRelease(ctx, job.ID); err != nil {
 		return "", err
 	}
-	// Logs go first: after a crash the job is still listed and can be deleted again.
+	// Files and logs go first: after a crash the job is still listed and can be deleted again.
+	if err := s.Files.Drop(job); err != nil {
+		return "", err
+	}
 	for _, allocation := range job.Allocations {
 		if err := s.Nodes.DeleteLogs(allocation); err != nil {
 			return "", err

@@ -3,6 +3,9 @@ package jobs
 import (
 	"cmp"
 	"context"
+	cryptorand "crypto/rand"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 
@@ -25,20 +28,84 @@ type Submission struct {
 // Submit returns the id of a job that is durably accepted. It fails with
 // model.ErrInvalid for a faulty one, and model.ErrConflict if no node can honour it.
 func (s *Service) Submit(ctx context.Context, sub Submission) (id string, warnings []string, err error) {
-	s.compiling.Lock()
-	compiled, err := compile(sub)
-	s.compiling.Unlock()
+	compiled, err := s.compile(sub)
 	if err != nil {
-		return "", nil, model.Refuse(model.ErrInvalid, err)
+		return "", nil, err
+	}
+	if plan := &compiled.Plan; plan.Logistics.Send.Mode != model.TransferNone {
+		// Only the stub's logistics count. The flags apply to the definition to come.
+		*plan = model.Plan{Logistics: plan.Logistics, Definition: plan.Definition, Mounts: plan.Mounts}
+		if plan.Overrides, err = json.Marshal(sub.Overrides); err != nil {
+			return "", nil, err
+		}
 	}
 	job := model.Job{
-		ID:        model.NewID(s.Now(), rand.Uint64()),
-		Namespace: model.DefaultNamespace,
-		Name:      sub.Name,
-		Demand:    demand(&compiled.Plan, cmp.Or(compiled.Pool, model.DefaultPool)),
-		Retries:   compiled.Retries,
+		ID:           model.NewID(s.Now(), rand.Uint64()),
+		Namespace:    model.DefaultNamespace,
+		Name:         sub.Name,
+		QueueTimeout: sub.Overrides.QueueTimeout,
+		Send:         compiled.Plan.Logistics.Send.Mode,
+		Receive:      compiled.Plan.Logistics.Receive.Mode,
 	}
-	return job.ID, compiled.Warnings, s.Ledger.Commit(ctx, admit(job, &compiled.Plan))
+	if err := s.Files.Claim(ctx, job, compiled.Plan.Mounts); err != nil {
+		return "", nil, err
+	}
+	if err := s.admit(ctx, job, compiled); err != nil {
+		return "", nil, errors.Join(err, s.Files.Drop(job))
+	}
+	return job.ID, compiled.Warnings, nil
+}
+
+// Supply gives a job the definition that it listens for, and returns the job's
+// id. After model.ErrInvalid the job goes on waiting.
+func (s *Service) Supply(ctx context.Context, id string, definition []byte) (whole string, warnings []string, err error) {
+	job, err := s.Find(ctx, id)
+	if err != nil {
+		return "", nil, err
+	}
+	if job.Phase != model.JobAwaiting || job.Send != model.TransferListen {
+		return "", nil, notAwaiting(job.ID)
+	}
+	warnings, err = s.replaceStub(ctx, job, definition)
+	return job.ID, warnings, err
+}
+
+func (s *Service) replaceStub(ctx context.Context, job model.Job, definition []byte) (warnings []string, err error) {
+	stub, err := s.Store.Plan(ctx, job.ID)
+	if err != nil {
+		return nil, err
+	}
+	if stub.Overrides == nil {
+		return nil, notAwaiting(job.ID)
+	}
+	sub := Submission{Definition: definition}
+	if err := json.Unmarshal(stub.Overrides, &sub.Overrides); err != nil {
+		return nil, fmt.Errorf("read the flags of job %s: %w", job.ID, err)
+	}
+	compiled, err := s.compile(sub)
+	if err != nil {
+		return nil, err
+	}
+	compiled.Plan.Logistics = model.Logistics{Receive: stub.Logistics.Receive}
+	return compiled.Warnings, s.admit(ctx, job, compiled)
+}
+
+func (s *Service) admit(ctx context.Context, job model.Job, compiled flow.Compiled) error {
+	plan := &compiled.Plan
+	plan.EndpointKey = model.Secret(cryptorand.Text())
+	job.Demand, job.Retries = demand(plan, cmp.Or(compiled.Pool, model.DefaultPool)), compiled.Retries
+	return s.Ledger.Commit(ctx, admit(job, plan, flow.Routes(plan, job.ID)))
+}
+
+func (s *Service) compile(sub Submission) (flow.Compiled, error) {
+	s.compiling.Lock()
+	defer s.compiling.Unlock()
+	compiled, err := compile(sub)
+	if err != nil {
+		return compiled, model.Refuse(model.ErrInvalid, err)
+	}
+	compiled.Plan.Definition = sub.Definition
+	return compiled, nil
 }
 
 func compile(sub Submission) (compiled flow.Compiled, err error) {

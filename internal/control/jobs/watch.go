@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 
+	"github.com/berth/berth/internal/flow"
 	"github.com/berth/berth/internal/model"
 )
 
@@ -71,7 +72,7 @@ func (s *Service) newView(ctx context.Context, id string) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
-	plan, err := s.Store.Plan(ctx, job.ID)
+	plan, err := s.Nodes.Plan(ctx, job.ID)
 	return &View{Job: job, Plan: plan}, deleted(job.ID, err)
 }
 
@@ -81,6 +82,12 @@ func (s *Service) refresh(ctx context.Context, v *View, attempt int) error {
 	job, err := s.Store.Job(ctx, v.Job.ID)
 	if err != nil {
 		return deleted(v.Job.ID, err)
+	}
+	if v.Plan.Overrides != nil && job.Phase != model.JobAwaiting { // the stub may have been replaced
+		if v.Plan, err = s.Nodes.Plan(ctx, job.ID); err != nil {
+			return deleted(job.ID, err)
+		}
+		v.Tasks = nil
 	}
 	v.Job, v.Changed = job, v.Changed[:0]
 	id := job.Allocation()
@@ -94,11 +101,14 @@ func (s *Service) refresh(ctx context.Context, v *View, attempt int) error {
 	if fresh {
 		v.Tasks, v.revision = make([]model.TaskState, len(v.Plan.Tasks)), 0
 		for i := range v.Tasks {
-			v.Tasks[i].Index = i
+			v.Tasks[i] = v.withEndpoints(model.TaskState{Index: i})
 			v.Changed = append(v.Changed, i)
 		}
 	}
 	if id == "" {
+		for i := range v.Tasks {
+			v.Tasks[i] = v.withEndpoints(v.Tasks[i]) // the job may have ended unplaced
+		}
 		return nil
 	}
 	if v.Allocation, err = s.Store.Allocation(ctx, id); err != nil {
@@ -109,7 +119,7 @@ func (s *Service) refresh(ctx context.Context, v *View, attempt int) error {
 		return err
 	}
 	set := func(t model.TaskState) {
-		if v.Tasks[t.Index] = t; !fresh {
+		if v.Tasks[t.Index] = v.withEndpoints(t); !fresh {
 			v.Changed = append(v.Changed, t.Index)
 		}
 	}
@@ -127,6 +137,20 @@ func (s *Service) refresh(ctx context.Context, v *View, attempt int) error {
 		}
 	}
 	return nil
+}
+
+// withEndpoints gives a task that has reported no endpoints those of the plan,
+// and makes them agree with its phase.
+func (v *View) withEndpoints(t model.TaskState) model.TaskState {
+	if t.Endpoints == nil {
+		t.Endpoints = flow.Endpoints(v.Plan, v.Job.ID, t.Index, v.Plan.Tasks[t.Index].Exposure.Ports)
+	}
+	if t.Phase.Ended() || v.Job.Phase.Ended() {
+		for i := range t.Endpoints {
+			t.Endpoints[i].Health, t.Endpoints[i].Detail = model.HealthEnded, ""
+		}
+	}
+	return t
 }
 
 // deleted gives words to a record that vanished in the middle of a read.

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -84,6 +85,7 @@ func (l *Ledger) Run(ctx context.Context) error {
 				return fmt.Errorf("load the cluster's state: %w", err)
 			}
 			state = NewState()
+			slices.SortStableFunc(live.Jobs, func(a, b model.Job) int { return a.Since.Compare(b.Since) }) // the queue's order
 			state.Apply(live)
 		}
 		select {

@@ -14,6 +14,16 @@ func (l *Ledger) WatchJob(id string) (changed <-chan struct{}, cancel func()) {
 	})
 }
 
+// OnJob is WatchJob with a function, which must not block or cancel a watch.
+func (l *Ledger) OnJob(id string, changed func()) (cancel func()) {
+	return l.watch(jobTopic(id), func(model.Allocation) { changed() })
+}
+
+// WatchJobs calls see, which must not block, with each committed state of any job.
+func (l *Ledger) WatchJobs(see func(model.Job)) (cancel func()) {
+	return l.subscribe(allJobs, &watcher{seeJob: see})
+}
+
 // WatchNode calls see, which must not block, with each committed change to an
 // allocation on the node.
 func (l *Ledger) WatchNode(id string, see func(model.Allocation)) (cancel func()) {
@@ -23,10 +33,19 @@ func (l *Ledger) WatchNode(id string, see func(model.Allocation)) (cancel func()
 func jobTopic(id string) string  { return "job/" + id }
 func nodeTopic(id string) string { return "node/" + id }
 
-type watcher struct{ see func(model.Allocation) }
+const allJobs = "jobs"
+
+// A watcher has seeJob if its topic is allJobs, and see otherwise.
+type watcher struct {
+	see    func(model.Allocation)
+	seeJob func(model.Job)
+}
 
 func (l *Ledger) watch(topic string, see func(model.Allocation)) (cancel func()) {
-	w := &watcher{see}
+	return l.subscribe(topic, &watcher{see: see})
+}
+
+func (l *Ledger) subscribe(topic string, w *watcher) (cancel func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.watchers[topic] == nil {
@@ -56,6 +75,9 @@ func (l *Ledger) publish(c model.Changes) {
 	}
 	for _, job := range c.Jobs {
 		tell(jobTopic(job.ID), model.Allocation{})
+		for w := range l.watchers[allJobs] {
+			w.seeJob(job)
+		}
 	}
 	for _, id := range c.DeletedJobs {
 		tell(jobTopic(id), model.Allocation{})

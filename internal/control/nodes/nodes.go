@@ -6,9 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 	"time"
 
+	"github.com/berth/berth/internal/control/files"
 	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
@@ -20,17 +22,19 @@ const cleanUpPatience = 30 * time.Second
 
 // A Registry knows the connected nodes. It implements link.Server.
 type Registry struct {
-	ledger *ledger.Ledger
-	store  *store.Store
-	logs   blob.Dir
+	ledger  *ledger.Ledger
+	store   *store.Store
+	logs    blob.Dir
+	files   *files.Service
+	ingress model.Ingress
 
 	mu       sync.Mutex // guards sessions
 	sessions map[string]*session
 }
 
 // NewRegistry returns a registry that keeps finished logs in logs.
-func NewRegistry(l *ledger.Ledger, s *store.Store, logs blob.Dir) *Registry {
-	return &Registry{ledger: l, store: s, logs: logs, sessions: map[string]*session{}}
+func NewRegistry(l *ledger.Ledger, s *store.Store, logs blob.Dir, f *files.Service, ingress model.Ingress) *Registry {
+	return &Registry{ledger: l, store: s, logs: logs, files: f, ingress: ingress, sessions: map[string]*session{}}
 }
 
 // Connect implements link.Server.
@@ -48,8 +52,26 @@ func (r *Registry) Connect(ctx context.Context, node model.Node, calls link.Node
 	return s, nil
 }
 
-// Images returns the image cache of the server's node.
-func (r *Registry) Images() (link.Images, error) {
+// Plan returns a job's plan, with the ingress that its endpoints have now.
+func (r *Registry) Plan(ctx context.Context, job string) (*model.Plan, error) {
+	plan, err := r.store.Plan(ctx, job)
+	if err == nil {
+		plan.Ingress = r.ingress
+	}
+	return plan, err
+}
+
+// Dial connects to a TCP port of one of an allocation's running tasks.
+func (r *Registry) Dial(ctx context.Context, a model.Allocation, task int, port uint16) (net.Conn, error) {
+	node, err := r.node(a.Node)
+	if err != nil {
+		return nil, err
+	}
+	return node.Dial(ctx, a.ID, task, port)
+}
+
+// Local returns the server's own node.
+func (r *Registry) Local() (link.Node, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, s := range r.sessions {
@@ -70,19 +92,28 @@ type Summary struct {
 type Usage struct {
 	model.Node
 	Booked model.Resources
+	// GPUHolders has the job of each card that is taken.
+	GPUHolders map[string]string
 }
 
 // Summarize returns the cluster's summary.
 func (r *Registry) Summarize(ctx context.Context) (summary Summary, err error) {
 	err = r.ledger.View(ctx, func(s *ledger.State) {
 		summary.Jobs, summary.Allocations = len(s.Jobs), len(s.Allocations)
+		holders := map[string]map[string]string{}
 		for _, a := range s.Allocations {
+			for _, gpu := range a.GPUs {
+				if holders[a.Node] == nil {
+					holders[a.Node] = map[string]string{}
+				}
+				holders[a.Node][gpu] = a.Owner
+			}
 			if a.Status.Phase == model.AllocationFinished {
 				summary.Finished++
 			}
 		}
 		for _, node := range s.Nodes {
-			summary.Nodes = append(summary.Nodes, Usage{node, s.Index.Booked(node.ID)})
+			summary.Nodes = append(summary.Nodes, Usage{node, s.Index.Booked(node.ID), holders[node.ID]})
 		}
 	})
 	return summary, err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/berth/berth/internal/control/files"
 	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
@@ -24,7 +25,7 @@ func (memory) Commit(context.Context, model.Changes) error   { return nil }
 
 // A logNode serves some chunks of any log, and then fails.
 type logNode struct {
-	link.Images
+	link.Node
 	log iter.Seq2[model.LogChunk, error]
 }
 
@@ -60,7 +61,11 @@ func connect(t *testing.T, node link.Node) (*Registry, link.Session) {
 			t.Error(err)
 		}
 	})
-	r := NewRegistry(l, nil, blob.Dir(t.TempDir()))
+	uploads, err := files.Open(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := NewRegistry(l, nil, blob.Dir(t.TempDir()), uploads, model.Ingress{})
 	session, err := r.Connect(t.Context(), model.Node{ID: "n"}, node)
 	if err != nil {
 		t.Fatal(err)

@@ -33,11 +33,23 @@ func Record(node string, report model.Report) ledger.Decision {
 			status.Outcome = a.Status.Outcome
 		} else if len(report.Tasks) > 0 {
 			changes.Tasks = []model.AllocationTasks{{Allocation: a.ID, Tasks: report.Tasks}}
+			changes.Routes = lateRoutes(a.Owner, report.Tasks)
 		}
 		a.Status = status
 		changes.Allocations = []model.Allocation{a}
 		return changes, nil
 	}
+}
+
+func lateRoutes(job string, tasks []model.TaskState) (routes []model.Route) {
+	for _, task := range tasks {
+		for _, e := range task.Endpoints {
+			if e.Late {
+				routes = append(routes, model.Route{Endpoint: e.ID, Job: job, Task: task.Index, Port: e.Port})
+			}
+		}
+	}
+	return routes
 }
 
 func notYours(node, allocation string) error {

@@ -12,6 +12,7 @@ import (
 
 // A session implements link.Session for one node.
 type session struct {
+	link.FileSession
 	registry *Registry
 	node     string
 	calls    link.Node
@@ -27,6 +28,7 @@ type session struct {
 
 func (r *Registry) open(ctx context.Context, node string, calls link.Node) (*session, error) {
 	s := &session{registry: r, node: node, calls: calls, news: make(chan struct{}, 1), known: map[string]model.Allocation{}}
+	s.FileSession = r.files.Session(s.own)
 	s.news <- struct{}{} // the first answer is due even if it is empty
 	s.unwatch = r.ledger.WatchNode(node, s.offer)
 	err := r.ledger.View(ctx, func(state *ledger.State) {
@@ -91,7 +93,7 @@ func (s *session) Plan(ctx context.Context, allocation string) (*model.Plan, err
 	if err != nil {
 		return nil, err
 	}
-	return s.registry.store.Plan(ctx, a.Owner)
+	return s.registry.Plan(ctx, a.Owner)
 }
 
 func (s *session) Report(ctx context.Context, report model.Report) error {

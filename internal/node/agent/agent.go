@@ -5,6 +5,7 @@ package agent
 import (
 	"context"
 	"iter"
+	"net"
 	"os"
 	"slices"
 	"sync"
@@ -12,6 +13,7 @@ import (
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/runner"
+	"github.com/berth/berth/internal/node/stock"
 )
 
 // Connect opens the link. Once it has returned, the server can place work here.
@@ -29,6 +31,7 @@ func (a *Agent) Run(ctx context.Context, session link.Session) error {
 	defer running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	running.Go(func() { a.stock.Run(ctx) })
 	for first := true; ; first = false {
 		assignments, err := session.Assignments(ctx)
 		if ctx.Err() != nil {
@@ -62,12 +65,12 @@ func (a *Agent) Run(ctx context.Context, session link.Session) error {
 // discardStrays removes what belongs to allocations that are not this node's.
 // One that cannot be removed does not keep the others from running.
 func (a *Agent) discardStrays(assigned []model.Allocation) {
-	found := slices.Concat(a.host.Network.Networks(), a.host.Images.Holders())
+	found := slices.Concat(a.host.Network.Networks(), a.host.Images.Holders(), a.host.Downloads.Holders(), a.host.Files.Holders())
 	entries, _ := os.ReadDir(a.host.Dir)
 	for _, entry := range entries {
 		found = append(found, entry.Name())
 	}
-	handled := map[string]bool{}
+	handled := map[string]bool{stock.Holder: true}
 	for _, allocation := range assigned {
 		handled[allocation.ID] = true
 	}
@@ -85,6 +88,11 @@ func (a *Agent) discardStrays(assigned []model.Allocation) {
 // ReadLog implements link.Node.
 func (a *Agent) ReadLog(ctx context.Context, request link.LogRequest) iter.Seq2[model.LogChunk, error] {
 	return a.host.ReadLog(ctx, request)
+}
+
+// Dial implements link.Node.
+func (a *Agent) Dial(ctx context.Context, allocation string, task int, port uint16) (net.Conn, error) {
+	return a.host.Network.Dial(ctx, allocation, task, port)
 }
 
 // HoldLogs implements link.Node.

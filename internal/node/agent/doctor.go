@@ -11,6 +11,7 @@ import (
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/cgroup"
 	"github.com/berth/berth/internal/node/driver/oci"
+	"github.com/berth/berth/internal/node/gpu"
 	"github.com/berth/berth/internal/node/holder"
 	"github.com/berth/berth/internal/node/network"
 )
@@ -23,7 +24,7 @@ const (
 )
 
 // Inspect reports what can be learnt of the machine without running a container.
-func Inspect() []model.Finding {
+func Inspect(ctx context.Context, gpus gpu.Config) []model.Finding {
 	who := model.Finding{Subject: "user", Level: model.FindingOK, Detail: "root"}
 	if holder.Rootless() {
 		who.Detail = "not root, so containers run in a user namespace"
@@ -32,7 +33,7 @@ func Inspect() []model.Finding {
 	if err != nil {
 		return []model.Finding{who, {Subject: "programs", Level: model.FindingProblem, Detail: err.Error()}}
 	}
-	findings := slices.Concat([]model.Finding{who}, holder.Check(programs.holdCommand()), network.Check())
+	findings := slices.Concat([]model.Finding{who}, holder.Check(programs.holdCommand()), network.Check(), gpu.Check(ctx, gpus))
 	if !oci.Installed() {
 		findings = append(findings, model.Finding{
 			Subject: "runtime", Level: model.FindingProblem, Detail: "neither runc nor crun is installed", Remedy: "sudo apt-get install runc",
@@ -56,7 +57,7 @@ func Try(ctx context.Context, dir, runtime string) []model.Finding {
 	if endsAtLogout(parent) {
 		findings = append(findings, model.Finding{Subject: "logout", Level: model.FindingWarning, Detail: logoutWarning, Remedy: lingerRemedy})
 	}
-	if containers, err := openDriver(ctx, dir, runtime, programs, parent); err != nil {
+	if containers, err := openDriver(ctx, Config{Dir: dir, Runtime: runtime}, programs, parent); err != nil {
 		findings = append(findings, problem(err))
 	} else {
 		findings = append(findings, model.Finding{
@@ -73,10 +74,10 @@ func Try(ctx context.Context, dir, runtime string) []model.Finding {
 	return findings
 }
 
-func openDriver(ctx context.Context, dir, runtime string, programs companions, parent cgroup.Parent) (*oci.Driver, error) {
+func openDriver(ctx context.Context, c Config, programs companions, parent cgroup.Parent) (*oci.Driver, error) {
 	return oci.Open(ctx, oci.Config{
-		Dir: filepath.Join(dir, "oci"), Shim: programs.shim, Guest: programs.guest,
-		Runtime: runtime, Cgroup: parent, Rootless: holder.Rootless(),
+		Dir: filepath.Join(c.Dir, "oci"), Shim: programs.shim, Guest: programs.guest,
+		Runtime: c.Runtime, SpecDirs: c.GPUs.SpecDirs, Cgroup: parent, Rootless: holder.Rootless(),
 	})
 }
 

@@ -13,12 +13,18 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/internal/image"
+	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/cgroup"
+	"github.com/berth/berth/internal/node/download"
+	"github.com/berth/berth/internal/node/files"
+	"github.com/berth/berth/internal/node/gpu"
 	"github.com/berth/berth/internal/node/holder"
 	"github.com/berth/berth/internal/node/logs"
 	"github.com/berth/berth/internal/node/network"
 	"github.com/berth/berth/internal/node/runner"
+	"github.com/berth/berth/internal/node/stock"
+	"github.com/berth/berth/internal/outbound"
 )
 
 // Config sets a node up.
@@ -33,11 +39,21 @@ type Config struct {
 	LogLimit int64
 	// Capacity replaces the machine's own figures where it is not zero.
 	Capacity model.Resources
-	Log      *slog.Logger
+	GPUs     gpu.Config
+	// Outbound is the rule for the addresses that jobs supply.
+	Outbound outbound.Config
+	Sources  download.Sources
+	// Mirrors are as in image.Options, and MinFreeDisk as in stock.Config.
+	Mirrors     []string
+	MinFreeDisk int64
+	Log         *slog.Logger
 }
 
 // An Agent implements link.Node.
 type Agent struct {
+	link.Volumes
+	link.Stockist
+	stock  *stock.Keeper
 	node   model.Node
 	host   *runner.Host
 	holder *holder.Holder
@@ -55,7 +71,7 @@ func Open(ctx context.Context, c Config) (*Agent, error) {
 }
 
 func (a *Agent) open(ctx context.Context, c Config) error {
-	host, rootless := a.host, holder.Rootless()
+	host := a.host
 	if err := os.MkdirAll(host.Dir, 0o700); err != nil {
 		return err
 	}
@@ -76,12 +92,12 @@ func (a *Agent) open(ctx context.Context, c Config) error {
 	} else if endsAtLogout(a.cgroup) {
 		c.Log.Warn(logoutWarning, "fix", lingerRemedy)
 	}
-	containers, err := openDriver(ctx, c.Dir, c.Runtime, programs, a.cgroup)
+	containers, err := openDriver(ctx, c, programs, a.cgroup)
 	if err != nil {
 		return err
 	}
 	host.Driver = containers
-	if host.Images, err = image.Open(filepath.Join(c.Dir, "images"), image.Options{UserNamespace: rootless, Log: c.Log}); err != nil {
+	if err := a.openCaches(c); err != nil {
 		return err
 	}
 	host.Network, err = network.Open(network.Config{Instance: instance(c.Dir), Dir: filepath.Join(c.Dir, "network"), Holder: a.holder, Log: c.Log})
@@ -92,7 +108,38 @@ func (a *Agent) open(ctx context.Context, c Config) error {
 		return err
 	}
 	a.node = model.Node{ID: c.ID, Pool: model.DefaultPool, Capabilities: containers.Capabilities(), Runtime: containers.Runtime()}
+	if a.node.GPUs, a.node.CUDA, err = gpu.Discover(ctx, c.GPUs, c.Log); err != nil {
+		return err
+	}
 	a.node.Capacity, err = capacity(c.Capacity)
+	return err
+}
+
+// openCaches opens all that the node keeps from one job to the next.
+func (a *Agent) openCaches(c Config) error {
+	host := a.host
+	policy, err := outbound.New(c.Outbound)
+	if err != nil {
+		return err
+	}
+	host.Images, err = image.Open(filepath.Join(c.Dir, "images"), image.Options{
+		UserNamespace: holder.Rootless(), Roots: policy.Roots(), Mirrors: c.Mirrors, Log: c.Log,
+	})
+	if err != nil {
+		return err
+	}
+	host.Downloads, err = download.Open(filepath.Join(c.Dir, "downloads"), download.Options{Outbound: policy, Sources: c.Sources, Log: c.Log})
+	if err != nil {
+		return err
+	}
+	if host.Files, err = files.Open(filepath.Join(c.Dir, "files")); err != nil {
+		return err
+	}
+	a.stock, err = stock.Open(stock.Config{
+		Dir: filepath.Join(c.Dir, "stock"), Images: host.Images, Downloads: host.Downloads,
+		Outbound: policy, MinFreeDisk: c.MinFreeDisk, Log: c.Log,
+	})
+	a.Volumes, a.Stockist = host.Files, a.stock
 	return err
 }
 
@@ -119,6 +166,9 @@ func (a *Agent) Close() error {
 	var errs []error
 	if host.Logs != nil {
 		errs = append(errs, host.Logs.Close())
+	}
+	if host.Downloads != nil {
+		errs = append(errs, host.Downloads.Close())
 	}
 	if host.Images != nil {
 		errs = append(errs, host.Images.Close())

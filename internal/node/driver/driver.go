@@ -45,7 +45,10 @@ type Spec struct {
 	// Init runs Args under an init that forwards signals and reaps orphans.
 	Init bool
 
-	Volumes []Volume
+	Volumes  []Volume
+	Overlays []Overlay
+	// Devices are CDI names.
+	Devices []string
 	// ScratchVolumes are paths that get a volume for the life of the task.
 	ScratchVolumes []string
 	SharedMemory   int64
@@ -61,7 +64,24 @@ type Spec struct {
 
 // A Volume is a directory of the host. If it is empty, it is first filled with
 // what the image has at Path.
-type Volume struct{ Source, Path string }
+type Volume struct {
+	Source, Path string
+	ReadOnly     bool
+	// AsIs mounts Source, which may then be a file, without filling it.
+	AsIs bool
+	// OpenIfNew gives a volume that is still empty to the task's user.
+	OpenIfNew bool
+}
+
+// An Overlay shows directories of the host, merged, at Path. They are never
+// changed: what a task writes to a Writable one goes with the task.
+type Overlay struct {
+	// Layers name directories under Root, top first.
+	Root     string
+	Layers   []string
+	Path     string
+	Writable bool
+}
 
 // Supervision is what holds for a task even while the node's agent is down.
 type Supervision struct {

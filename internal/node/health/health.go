@@ -1,4 +1,4 @@
-// Package health probes a task's ports to tell when it is ready.
+// Package health probes a task's ports to tell when it is ready, and whether it stays well.
 package health
 
 import (
@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"syscall"
 	"time"
 
@@ -20,6 +21,7 @@ const (
 	firstPause          = 20 * time.Millisecond
 	longestPause        = 5 * time.Second
 	longestRefusedPause = time.Second
+	continuousPause     = 30 * time.Second
 
 	// A probe's time limit doubles whenever it is reached: some checks run a
 	// whole inference.
@@ -30,27 +32,54 @@ const (
 // A Dialer connects to one of the task's TCP ports.
 type Dialer func(ctx context.Context, port uint16) (net.Conn, error)
 
-// Await returns nil once every check of every port has passed. One that has
-// passed is not repeated. failing is told each new reason for waiting.
-func Await(ctx context.Context, dial Dialer, ports []model.Port, failing func(reason string)) error {
-	for _, port := range ports {
-		for _, check := range port.Checks {
-			if err := awaitCheck(ctx, dial, port.First, check, failing); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func awaitCheck(ctx context.Context, dial Dialer, port uint16, check model.HealthCheck, failing func(string)) error {
+// Monitor reports each change in a port's health, with the reason for a failure,
+// until the context ends or nothing is left to check. Every check must pass once,
+// unless passed says that all have; then only the continuous ones are repeated.
+func Monitor(ctx context.Context, dial Dialer, port model.Port, passed bool, report func(h model.Health, detail string)) {
 	client := &http.Client{
 		Transport: &http.Transport{
 			DisableKeepAlives: true,
-			DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, port) },
+			DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, port.First) },
 		},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
+	continuous := slices.DeleteFunc(slices.Clone(port.Checks), func(c model.HealthCheck) bool { return !c.Continuous })
+	checks, failing := port.Checks, model.HealthStarting
+	if passed {
+		checks, failing = continuous, model.HealthFailing
+	}
+	for online := false; ; checks, failing = continuous, model.HealthFailing {
+		for _, check := range checks {
+			err := awaitCheck(ctx, client, port.First, check, func(reason string) {
+				online = false
+				report(failing, reason)
+			})
+			if err != nil {
+				return
+			}
+		}
+		if !online {
+			online = true
+			report(model.HealthOnline, "")
+		}
+		if len(continuous) == 0 || !wait(ctx, continuousPause) {
+			return
+		}
+	}
+}
+
+// wait reports whether the time passed before the context ended.
+func wait(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// awaitCheck returns nil once a check has passed. failing is told each new reason.
+func awaitCheck(ctx context.Context, client *http.Client, port uint16, check model.HealthCheck, failing func(string)) error {
 	var lastReason string
 	for pause, timeout := firstPause, firstTimeout; ; pause = min(pause*3/2, longestPause) {
 		probing, cancel := context.WithTimeout(ctx, timeout)
@@ -67,13 +96,11 @@ func awaitCheck(ctx context.Context, dial Dialer, port uint16, check model.Healt
 		case timedOut:
 			err, timeout = fmt.Errorf("no fitting answer within %s", timeout), min(2*timeout, longestTimeout)
 		}
-		if reason := fmt.Sprintf("port %d: %v", port, err); reason != lastReason {
+		if reason := err.Error(); reason != lastReason {
 			lastReason = reason
 			failing(reason)
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !wait(ctx, pause) {
 			return ctx.Err()
 		}
 	}

@@ -20,6 +20,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/internal/logframe"
 )
 
 const (
@@ -30,6 +32,39 @@ const (
 
 // Create makes an empty log, unless there is one.
 func Create(dir string) error { return os.MkdirAll(dir, 0o700) }
+
+// Begin makes a log, or opens an ended one for more, and returns the offset at
+// which the next writer will start.
+func Begin(dir string) (offset int64, err error) {
+	if err := Create(dir); err != nil {
+		return 0, err
+	}
+	if err := os.Remove(filepath.Join(dir, endFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return 0, err
+	}
+	_, offset, err = extent(dir)
+	return offset, err
+}
+
+// extent returns a log's segments and the offset that follows its last whole frame.
+func extent(dir string) (starts []int64, end int64, err error) {
+	if starts, err = listSegments(dir); err != nil || len(starts) == 0 {
+		return nil, 0, err
+	}
+	last, err := os.Open(segmentPath(dir, starts[len(starts)-1]))
+	if err != nil {
+		return nil, 0, err
+	}
+	defer last.Close()
+	decoder := logframe.NewDecoder(last, starts[len(starts)-1])
+	for err == nil {
+		_, err = decoder.Next()
+	}
+	if decoder.Offset() == starts[len(starts)-1] {
+		starts = starts[:len(starts)-1] // it has no frame, and will be written anew
+	}
+	return starts, decoder.Offset(), nil
+}
 
 // End tells followers that nothing more will be written. The mark is a link, which
 // needs no room on a disk that the task may have filled.

@@ -184,3 +184,30 @@ func TestFollowerLearnsThatItsLogIsGone(t *testing.T) {
 		t.Errorf("the read gave %v and a new one %v, want ErrLogGone", err, again)
 	}
 }
+
+func TestEndedLogGoesOnWhereItsLastWholeFrameEnded(t *testing.T) {
+	dir := t.TempDir()
+	for run, text := range []string{"first", "second", "third"} {
+		offset, err := Begin(dir)
+		must(t, err)
+		if want := []int64{0, 5, 11}[run]; offset != want {
+			t.Fatalf("run %d begins at %d, want %d", run, offset, want)
+		}
+		w, err := NewWriter(dir, 0)
+		must(t, err)
+		w.Write(model.Stdout, []byte(text))
+		_, err = w.current.WriteString("part of a frame")
+		must(t, errors.Join(err, w.Close(), End(dir)))
+	}
+	r, err := new(Watcher).Open(dir, link.LogRequest{Offset: 3})
+	must(t, err)
+	defer r.Close()
+	var got []byte
+	must(t, r.Each(t.Context(), func(c model.LogChunk) bool {
+		got = append(got, c.Data...)
+		return c.Cut == 0
+	}))
+	if string(got) != "stsecondthird" {
+		t.Errorf("log = %q", got)
+	}
+}

@@ -22,7 +22,7 @@ const (
 	longestPause   = 100 * time.Millisecond
 )
 
-// A Writer writes a new log. It is safe for concurrent use.
+// A Writer writes a log. It is safe for concurrent use.
 type Writer struct {
 	dir         string
 	segmentSize int64
@@ -38,13 +38,17 @@ type Writer struct {
 	err      error
 }
 
-// NewWriter starts a log, made by Create, that takes about limit bytes at most.
+// NewWriter adds to a log, made by Create or Begin, that is to take about limit bytes at most.
 func NewWriter(dir string, limit int64) (*Writer, error) {
+	segments, offset, err := extent(dir)
+	if err != nil {
+		return nil, err
+	}
 	hold, err := openHold(dir)
 	if err != nil {
 		return nil, err
 	}
-	return &Writer{dir: dir, segmentSize: max(limit, MinLimit) / segmentsPerLog, hold: hold}, nil
+	return &Writer{dir: dir, segmentSize: max(limit, MinLimit) / segmentsPerLog, hold: hold, segments: segments, offset: offset}, nil
 }
 
 // Write appends up to MaxWrite bytes. What cannot be written becomes a cut, so

@@ -4,14 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/berth/berth/internal/flow"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/driver"
-	"github.com/berth/berth/internal/node/health"
 )
 
 // stopGrace is the time between a task's stop signal and its kill.
@@ -41,24 +40,37 @@ func (t *task) runContainer(ctx context.Context, c *model.Container) ending {
 	}
 	defer context.AfterFunc(t.stopping, signal(d.Stop))()
 	defer context.AfterFunc(t.killing, signal(d.Kill))()
-	return t.watch(ctx, c)
+	end := t.watch(ctx, c)
+	if c.Output != "" && ctx.Err() == nil {
+		return t.keepOutput(ctx, c, end)
+	}
+	return end
 }
 
-// start fetches the image and launches the container.
+// start fetches the image and the downloads, and launches the container.
 func (t *task) start(ctx context.Context, c *model.Container) (model.Step, error) {
-	img, err := t.e.acquireImage(ctx, c, func(p model.Progress) {
-		t.update(ctx, func(s *model.TaskState) { s.Image, s.Pull = c.Image, p })
+	t.update(ctx, func(s *model.TaskState) {
+		s.Image, s.Endpoints = c.Image, flow.Endpoints(t.e.plan, t.e.allocation.Owner, t.index, c.Ports)
 	})
+	img, err := t.e.acquireImage(ctx, c, t.progress(ctx, "pulling "+c.Image))
 	if err != nil {
 		return model.StepPull, err
 	}
-	spec, warning, err := t.driverSpec(c, img)
+	overlays, err := t.download(ctx, c)
+	if err != nil {
+		return model.StepDownload, err
+	}
+	if t.earlier != nil {
+		<-t.earlier
+	}
+	spec, warning, err := t.driverSpec(ctx, c, img)
 	if err != nil {
 		return model.StepRun, err
 	}
+	spec.Overlays = overlays
 	defer spec.Network.Close()
 	t.update(ctx, func(s *model.TaskState) {
-		s.Image, s.ImageDigest, s.Pull = c.Image, img.Digest, model.Progress{}
+		s.ImageDigest, s.Fetching, s.Progress = img.Digest, "", model.Progress{}
 		s.Warnings = slices.DeleteFunc([]string{img.Warning, warning}, func(w string) bool { return w == "" })
 	})
 	// Until the server knows that the plan has begun, it would have the plan run
@@ -79,7 +91,7 @@ func (t *task) watch(ctx context.Context, c *model.Container) ending {
 	defer checks.Wait()
 	checking, stopChecking := context.WithCancel(ctx)
 	defer stopChecking()
-	check := sync.OnceFunc(func() { checks.Go(func() { t.awaitHealth(ctx, checking, c.Ports) }) })
+	check := sync.OnceFunc(func() { checks.Go(func() { t.monitor(ctx, checking, c.Ports) }) })
 
 	for status, err := range t.e.host.Driver.Watch(ctx, t.id) {
 		observe := func(s *model.TaskState) {
@@ -99,24 +111,12 @@ func (t *task) watch(ctx context.Context, c *model.Container) ending {
 				observe(s)
 				s.Phase = model.TaskRunning
 			})
-			if !t.snapshot().Ready {
+			if len(c.Ports) > 0 {
 				check()
 			}
 		}
 	}
 	return failure(model.StepRun, errors.New("the driver gave no exit status"))
-}
-
-func (t *task) awaitHealth(ctx, checking context.Context, ports []model.Port) {
-	dial := func(ctx context.Context, port uint16) (net.Conn, error) {
-		return t.e.host.Network.Dial(ctx, t.e.allocation.ID, t.index, port)
-	}
-	err := health.Await(checking, dial, ports, func(reason string) {
-		t.update(ctx, func(s *model.TaskState) { s.Reason = "not ready: " + reason })
-	})
-	if err == nil {
-		t.update(ctx, func(s *model.TaskState) { s.Ready, s.Reason = true, "" })
-	}
 }
 
 func concludeContainer(s *model.TaskState, status driver.Status, limits model.Limits) {

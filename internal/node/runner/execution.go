@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -27,8 +28,13 @@ type execution struct {
 	journaledCause model.Cause
 	// obeyed is the want that the tasks have been told of.
 	obeyed model.Want
+	// generation is the latest that has been acted on.
+	generation int64
 
-	active   map[int]*task
+	active map[int]*task
+	// cleaned has a channel for each task that has run, closed when its latest
+	// container and its place in the network are gone.
+	cleaned  map[int]chan struct{}
 	updates  chan model.TaskState
 	working  sync.WaitGroup
 	cleaning sync.WaitGroup
@@ -75,6 +81,7 @@ func (e *execution) open(ctx context.Context) (err error) {
 		return err
 	}
 	e.graph, e.active, e.updates = newGraph(e.plan), map[int]*task{}, make(chan model.TaskState)
+	e.cleaned = map[int]chan struct{}{}
 	path := filepath.Join(e.host.Dir, id, "journal")
 	entries, err := readJournal(path, e.host.Boot)
 	fresh := len(entries) == 0
@@ -99,7 +106,7 @@ func (e *execution) open(ctx context.Context) (err error) {
 	}
 	e.graph.replay(entries)
 	for _, state := range e.graph.tasks {
-		if state.Phase != model.TaskPending {
+		if state.Phase != model.TaskPending || state.Run > 0 {
 			e.reporter.setTask(state)
 		}
 	}
@@ -108,11 +115,22 @@ func (e *execution) open(ctx context.Context) (err error) {
 
 // advance takes every step that is due, and reports whether the plan is done.
 func (e *execution) advance(ctx context.Context) (done bool) {
-	want := e.currentWant()
+	latest := e.current()
+	want := latest.Want
+	e.takeOrders(latest.Orders)
+	if latest.Generation != e.generation {
+		e.generation = latest.Generation
+		// After the steps below, so that the report has what the orders led to.
+		defer e.reporter.setStatus(func(s *model.Status) { s.Generation = latest.Generation })
+	}
 	if want != e.obeyed {
 		e.obeyed = want
 		e.graph.end(model.CauseOwner)
-		e.graph.review() // a kill concerns the tasks that are stopping already
+		for _, t := range e.active { // a kill concerns the tasks that are stopping already
+			if want == model.WantKill {
+				t.kill()
+			}
+		}
 	}
 	if !e.deadline.IsZero() && time.Now().After(e.deadline) {
 		e.graph.end(model.CauseTimeout)
@@ -127,8 +145,6 @@ func (e *execution) advance(ctx context.Context) (done bool) {
 		changed = false
 		for _, s := range steps {
 			switch {
-			case s.stop && want == model.WantKill:
-				e.active[s.task].kill()
 			case s.stop:
 				e.active[s.task].stop()
 			case s.start:
@@ -145,9 +161,9 @@ func (e *execution) advance(ctx context.Context) (done bool) {
 func (e *execution) begin(ctx context.Context, index int) {
 	// Followers open the log as soon as they hear of the task. If it cannot be
 	// made, the task will say so when it tries to use it.
-	_ = logs.Create(e.host.LogDir(e.allocation.ID, index))
+	offset, _ := logs.Begin(e.host.LogDir(e.allocation.ID, index))
 	e.host.holdLog(e.allocation.ID, index)
-	state := model.TaskState{Index: index, Phase: model.TaskStarting, BeganAt: time.Now()}
+	state := model.TaskState{Index: index, Run: e.graph.tasks[index].Run, LogOffset: offset, Phase: model.TaskStarting, BeganAt: time.Now()}
 	e.record(state)
 	e.launch(ctx, state)
 }
@@ -161,23 +177,32 @@ func (e *execution) launch(ctx context.Context, state model.TaskState) {
 		},
 	})
 	t := newTask(ctx, e, state)
-	e.active[state.Index] = t
-	e.working.Go(func() { t.run(ctx, action, err) })
+	if e.active[state.Index] = t; state.Ordered != "" {
+		t.stop()
+	}
+	e.working.Go(func() { t.do(ctx, action, err) })
 }
 
 // record takes a task's new state into the graph, the journal and the report.
 func (e *execution) record(state model.TaskState) {
 	before := &e.graph.tasks[state.Index]
-	advanced := state.Phase != before.Phase || state.Ready != before.Ready || state.ImageDigest != before.ImageDigest
+	advanced := state.Phase != before.Phase || state.Ready != before.Ready || state.ImageDigest != before.ImageDigest ||
+		!slices.EqualFunc(state.Endpoints, before.Endpoints, func(a, b model.Endpoint) bool { return a.Health == b.Health })
+	ended := state.Phase.Ended()
 	state = e.graph.observe(state)
 	if advanced {
 		e.write(entry{Task: &state})
 	}
 	e.reporter.setTask(state)
-	if t := e.active[state.Index]; t != nil && state.Phase.Ended() {
+	if t := e.active[state.Index]; t != nil && ended {
 		// The container's exit status is in the journal now, so it may go.
 		delete(e.active, state.Index)
-		e.cleaning.Go(t.clean)
+		cleaned := make(chan struct{})
+		e.cleaned[state.Index] = cleaned
+		e.cleaning.Go(func() {
+			defer close(cleaned)
+			t.clean()
+		})
 	}
 }
 

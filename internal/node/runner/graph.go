@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -23,6 +24,10 @@ type graph struct {
 	current int
 	// due has the tasks whose circumstances have changed since the last steps.
 	due []int
+	// obeyed is the generation of the last order.
+	obeyed int64
+	// draining says that tasks of a stage that was moved away from still run.
+	draining bool
 }
 
 type stage struct {
@@ -52,24 +57,64 @@ type step struct {
 func newGraph(plan *model.Plan) *graph {
 	g := &graph{plan: plan, tasks: make([]model.TaskState, len(plan.Tasks)), links: make([]links, len(plan.Tasks))}
 	for i := range plan.Tasks {
-		task, l := &plan.Tasks[i], &g.links[i]
+		task := &plan.Tasks[i]
 		g.tasks[i].Index = i
-		l.unready, l.ended, l.lost = len(task.DependsOn), -1, -1
 		for _, d := range task.DependsOn {
 			g.links[d].dependents = append(g.links[d].dependents, i)
 		}
 		for len(g.stages) <= task.Stage {
 			g.stages = append(g.stages, stage{})
 		}
-		s := &g.stages[task.Stage]
-		s.tasks, s.open = append(s.tasks, i), s.open+1
+		g.stages[task.Stage].tasks = append(g.stages[task.Stage].tasks, i)
 	}
-	g.review()
+	g.relink()
 	return g
 }
 
-// review makes next consider every task of the current stage, and so repeat the
-// stops that are under way.
+// relink works out anew all that follows from the tasks' states. It is for
+// orders, which take tasks back; set keeps up with tasks that only advance.
+func (g *graph) relink() {
+	for s := range g.stages {
+		g.stages[s].open = 0
+	}
+	for i := range g.tasks {
+		l := &g.links[i]
+		l.unready, l.ended, l.lost = 0, -1, -1
+		for _, d := range slices.Backward(g.plan.Tasks[i].DependsOn) {
+			dependency := &g.tasks[d]
+			if !dependency.Ready || dependency.Ordered == model.VerbRestart {
+				l.unready++
+			}
+			if dependency.Phase.Ended() {
+				l.ended = d
+			}
+			if dependency.Phase.Ended() && !dependency.Ready {
+				l.lost = d
+			}
+		}
+		if !g.tasks[i].Phase.Ended() {
+			g.stages[g.plan.Tasks[i].Stage].open++
+		}
+	}
+	g.current = 0
+	g.skipEndedStages()
+	g.review()
+	g.draining = slices.ContainsFunc(g.tasks, func(t model.TaskState) bool {
+		return t.Ordered != "" && g.plan.Tasks[t.Index].Stage != g.current
+	})
+}
+
+func (g *graph) skipEndedStages() {
+	before := g.current
+	for g.current < len(g.stages) && g.stages[g.current].open == 0 {
+		g.current++
+	}
+	if g.current != before {
+		g.review()
+	}
+}
+
+// review makes next consider every task of the current stage.
 func (g *graph) review() {
 	if g.current < len(g.stages) {
 		g.due = append(g.due, g.stages[g.current].tasks...)
@@ -81,6 +126,9 @@ func (g *graph) replay(entries []entry) {
 	for _, e := range entries {
 		if e.Cause != "" {
 			g.end(e.Cause)
+		}
+		if e.Order != nil {
+			g.obey(*e.Order)
 		}
 		if t := e.Task; t != nil && t.Index >= 0 && t.Index < len(g.tasks) {
 			g.observe(*t)
@@ -96,27 +144,37 @@ func (g *graph) end(cause model.Cause) {
 	}
 }
 
-// observe records a task's state. A stopped one is given the cause that the
-// graph had for it; without any, something on the machine signalled it.
+// observe records a task's state, and returns it as recorded. A stopped task is
+// given the cause that the graph had for it; without any, something on the
+// machine signalled it. One that ended in order to restart is pending again.
 func (g *graph) observe(state model.TaskState) model.TaskState {
-	if state.Phase == model.TaskStopped && state.Cause != model.CauseDependency {
-		if state.Cause == "" {
-			state.Cause = g.stopCause(state.Index)
+	before := g.tasks[state.Index]
+	if state.Phase == model.TaskStopped {
+		if before.Ordered != "" && g.cause == "" {
+			state.Cause = cmp.Or(state.Cause, model.CauseOrder)
 		}
-		if state.Cause == "" {
-			state.Cause = model.CauseNodeDown
-		}
-		if state.Cause != model.CauseDependency {
+		state.Cause = cmp.Or(state.Cause, g.stopCause(state.Index), model.CauseNodeDown)
+		if state.Cause.EndsPlan() {
 			g.end(state.Cause)
 		}
-	}
-	if state.Phase == model.TaskStopped {
 		state.Reason = g.explain(state.Index, state.Cause)
+	}
+	if state.Phase.Ended() && before.Ordered == model.VerbRestart && g.cause == "" {
+		state = repeated(state)
 	}
 	if state.Phase == model.TaskFailed && g.plan.FailFast {
 		g.end(model.CauseFailFast)
 	}
-	g.set(state)
+	state.Ordered = ""
+	if before.Ordered == "" {
+		g.set(state)
+		return state
+	}
+	if state.Run == before.Run && !state.Phase.Ended() {
+		state.Ordered = before.Ordered
+	}
+	g.tasks[state.Index] = state
+	g.relink()
 	return state
 }
 
@@ -148,9 +206,8 @@ func (g *graph) set(state model.TaskState) {
 // next returns the steps that have become due, which the caller must take, and
 // whether every task has ended. A stop may be given more than once.
 func (g *graph) next() (steps []step, done bool) {
-	for g.current < len(g.stages) && g.stages[g.current].open == 0 {
-		g.current++
-		g.review()
+	if g.skipEndedStages(); g.draining && g.cause == "" {
+		return nil, false
 	}
 	slices.Sort(g.due)
 	for _, i := range slices.Compact(g.due) {
@@ -202,6 +259,8 @@ func (g *graph) explain(i int, cause model.Cause) string {
 		return "stopped on request"
 	case model.CauseTimeout:
 		return fmt.Sprintf("the time limit of %s was reached; raise it with --timeout", g.plan.Timeout)
+	case model.CauseOrder:
+		return reasonOrdered
 	case model.CauseFailFast:
 		return "stopped because another op failed"
 	case model.CauseDependency:
@@ -223,7 +282,7 @@ func (g *graph) outcome(now time.Time) model.Outcome {
 		}
 		// A task's cause differs from the plan's if its shim enforced the deadline
 		// before the runner heard of a stop.
-		if t.Phase == model.TaskStopped && t.Cause != model.CauseDependency {
+		if t.Phase == model.TaskStopped && t.Cause.EndsPlan() {
 			outcome.Cause = g.cause
 		}
 	}

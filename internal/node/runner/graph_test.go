@@ -167,17 +167,6 @@ func TestChangeInALargeStageConcernsOnlyItsDependents(t *testing.T) {
 	}
 }
 
-func TestReviewRepeatsStopsSoThatTheyCanBecomeKills(t *testing.T) {
-	r := rehearse(t, &model.Plan{Tasks: make([]model.Task, 1)}, nil)
-	r.settle()
-	r.end(model.CauseTimeout)
-	r.settle()
-	r.review()
-	if steps, _ := r.next(); len(steps) != 1 || !steps[0].stop {
-		t.Errorf("steps = %+v, want the stop again", steps)
-	}
-}
-
 func TestOutcome(t *testing.T) {
 	succeeded, stopped := model.TaskState{Phase: model.TaskSucceeded, Ready: true}, model.TaskState{Phase: model.TaskStopped}
 	timedOut := model.TaskState{Phase: model.TaskStopped, Cause: model.CauseTimeout}

@@ -23,6 +23,7 @@ type entry struct {
 	Boot    string           `json:"boot,omitempty"`
 	TakenAt time.Time        `json:"takenAt,omitzero"`
 	Cause   model.Cause      `json:"cause,omitempty"`
+	Order   *model.Order     `json:"order,omitempty"`
 	Task    *model.TaskState `json:"task,omitempty"`
 }
 

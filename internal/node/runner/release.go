@@ -11,10 +11,15 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/logs"
 )
+
+// parallelUploads lets the logs of many tasks share the disk's flushes.
+const parallelUploads = 8
 
 // release hands the allocation's logs to the server and removes the rest. It may
 // be repeated after a failure or a crash at any point.
@@ -27,21 +32,28 @@ func (r *Runner) release(ctx context.Context) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
+	var uploads errgroup.Group
+	uploads.SetLimit(parallelUploads)
 	for _, entry := range entries {
-		task, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
-		if empty, err := logs.Empty(r.host.LogDir(id, task)); err != nil {
-			return err
-		} else if empty {
-			continue
-		}
-		if err := r.session.PutLog(ctx, id, task, r.host.ReadLog(ctx, link.LogRequest{Allocation: id, Task: task})); err != nil {
-			return fmt.Errorf("hand over the log of task %d: %w", task, err)
+		if task, err := strconv.Atoi(entry.Name()); err == nil {
+			uploads.Go(func() error { return r.handOver(ctx, task) })
 		}
 	}
+	if err := uploads.Wait(); err != nil {
+		return err
+	}
 	return r.host.removeDir(id)
+}
+
+func (r *Runner) handOver(ctx context.Context, task int) error {
+	id := r.allocation.ID
+	if empty, err := logs.Empty(r.host.LogDir(id, task)); err != nil || empty {
+		return err
+	}
+	if err := r.session.PutLog(ctx, id, task, r.host.ReadLog(ctx, link.LogRequest{Allocation: id, Task: task})); err != nil {
+		return fmt.Errorf("hand over the log of task %d: %w", task, err)
+	}
+	return nil
 }
 
 // Discard removes all of an allocation that the server does not know.
@@ -64,7 +76,8 @@ func (h *Host) vacate(allocation string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(h.Network.Remove(allocation), h.Images.Release(allocation), os.RemoveAll(h.volumesDir(allocation)))
+	return errors.Join(h.Network.Remove(allocation), h.Images.Release(allocation), h.Downloads.Release(allocation),
+		h.Files.Release(allocation), os.RemoveAll(h.volumesDir(allocation)))
 }
 
 // removeDir first moves the logs aside, so that nobody takes the remains of a

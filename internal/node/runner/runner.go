@@ -15,7 +15,9 @@ import (
 	"github.com/berth/berth/internal/image"
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/node/download"
 	"github.com/berth/berth/internal/node/driver"
+	"github.com/berth/berth/internal/node/files"
 	"github.com/berth/berth/internal/node/logs"
 	"github.com/berth/berth/internal/node/network"
 )
@@ -35,11 +37,13 @@ type Host struct {
 	// LogLimit bounds each task's log, in bytes.
 	LogLimit int64
 
-	Driver  driver.Driver
-	Images  *image.Store
-	Network *network.Manager
-	Logs    *logs.Watcher
-	Log     *slog.Logger
+	Driver    driver.Driver
+	Images    *image.Store
+	Downloads *download.Cache
+	Files     *files.Store
+	Network   *network.Manager
+	Logs      *logs.Watcher
+	Log       *slog.Logger
 
 	holds logHolds
 }
@@ -64,8 +68,8 @@ type Runner struct {
 	reporter   *reporter
 	wanted     chan struct{}
 
-	mu   sync.Mutex // guards want
-	want model.Want
+	mu     sync.Mutex // guards latest
+	latest model.Allocation
 }
 
 // New returns the runner of an allocation, which may have run here before.
@@ -82,15 +86,16 @@ func New(host *Host, session link.Session, a model.Allocation) *Runner {
 func (r *Runner) Update(a model.Allocation) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.want = max(r.want, a.Want)
-	notify(r.wanted)
-	r.reporter.setStatus(func(s *model.Status) { s.Generation = max(s.Generation, a.Generation) })
+	if a.Generation >= r.latest.Generation {
+		r.latest = a
+		notify(r.wanted)
+	}
 }
 
-func (r *Runner) currentWant() model.Want {
+func (r *Runner) current() model.Allocation {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.want
+	return r.latest
 }
 
 // Run returns once the allocation is released, or when the context ends, in
@@ -109,6 +114,7 @@ func (r *Runner) Run(ctx context.Context) {
 		}
 		e.cleaning.Wait()
 	}
+	r.reporter.setStatus(func(s *model.Status) { s.Generation = r.current().Generation })
 	report()
 	// The journal may go only when the server knows the outcome.
 	if r.reporter.await(ctx, model.AllocationFinished) != nil {

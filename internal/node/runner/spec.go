@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,7 +13,6 @@ import (
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/driver"
 	"github.com/berth/berth/internal/node/network"
-	"github.com/berth/berth/internal/node/volume"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 
 // driverSpec makes the container's volumes and network. The caller closes the
 // spec's Network.
-func (t *task) driverSpec(c *model.Container, img image.Image) (spec driver.Spec, warning string, err error) {
+func (t *task) driverSpec(ctx context.Context, c *model.Container, img image.Image) (spec driver.Spec, warning string, err error) {
 	if spec, err = applyImage(c, img); err != nil {
 		return spec, "", err
 	}
@@ -32,12 +32,11 @@ func (t *task) driverSpec(c *model.Container, img image.Image) (spec driver.Spec
 		LogDir: t.logDir, LogLimit: host.LogLimit,
 		StopSignal: img.Config.StopSignal, Grace: stopGrace, Deadline: t.e.deadline, Restart: c.Restart,
 	}
-	for _, mount := range c.Volumes {
-		source, err := t.e.volume(mount.Name)
-		if err != nil {
-			return spec, "", err
-		}
-		spec.Volumes = append(spec.Volumes, driver.Volume{Source: source, Path: mount.Path})
+	if spec.Volumes, err = t.volumes(ctx, c); err != nil {
+		return spec, "", err
+	}
+	if t.spec.UsesGPU {
+		spec.Devices = t.e.allocation.GPUs
 	}
 
 	if t.e.plan.Network == model.NetworkNone {
@@ -55,14 +54,6 @@ func (t *task) driverSpec(c *model.Container, img image.Image) (spec driver.Spec
 		warning = "no access to the outside: " + err.Error()
 	}
 	return spec, warning, nil
-}
-
-func (e *execution) volume(name string) (string, error) {
-	dir, err := volume.Ensure(e.host.volumesDir(e.allocation.ID), name)
-	if err != nil {
-		return "", fmt.Errorf("make the volume %q: %w", name, err)
-	}
-	return dir, nil
 }
 
 // applyImage fills in what the container leaves to its image, as Docker does.

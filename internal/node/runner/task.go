@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -12,17 +13,20 @@ import (
 	"github.com/berth/berth/internal/image"
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/node/download"
 	"github.com/berth/berth/internal/node/logs"
 )
 
 // A task does the work of one of a plan's tasks. Each part may be repeated by a
 // later process, except the start of the container, which the driver records.
 type task struct {
-	e      *execution
-	index  int
-	spec   *model.Task
-	id     string // of the container
-	logDir string
+	e          *execution
+	index, run int
+	// earlier, unless nil, is closed when the run before has been cleaned up.
+	earlier <-chan struct{}
+	spec    *model.Task
+	id      string // of the container
+	logDir  string
 
 	// stopping ends when the task is asked to stop or to be killed, killing only
 	// in the second case. Neither ends with the agent.
@@ -33,11 +37,20 @@ type task struct {
 	state model.TaskState
 }
 
-func containerID(allocation string, task int) string { return allocation + "." + strconv.Itoa(task) }
+func containerID(allocation string, state model.TaskState) string {
+	id := allocation + "." + strconv.Itoa(state.Index)
+	if state.Run > 0 {
+		id += "." + strconv.Itoa(state.Run)
+	}
+	return id
+}
 
 func newTask(ctx context.Context, e *execution, state model.TaskState) *task {
 	id, i := e.allocation.ID, state.Index
-	t := &task{e: e, index: i, spec: &e.plan.Tasks[i], id: containerID(id, i), logDir: e.host.LogDir(id, i), state: state}
+	t := &task{
+		e: e, index: i, run: state.Run, earlier: e.cleaned[i], spec: &e.plan.Tasks[i],
+		id: containerID(id, state), logDir: e.host.LogDir(id, i), state: state,
+	}
 	t.killing, t.kill = context.WithCancel(context.WithoutCancel(ctx))
 	t.stopping, t.stop = context.WithCancel(t.killing)
 	return t
@@ -66,8 +79,8 @@ func (t *task) snapshot() model.TaskState {
 // An ending sets the phase in which a task ends, and what goes with it.
 type ending func(*model.TaskState)
 
-// run returns after the task's last update, which follows the end of its log.
-func (t *task) run(ctx context.Context, action model.Action, unresolved error) {
+// do returns after the task's last update, which follows the end of its log.
+func (t *task) do(ctx context.Context, action model.Action, unresolved error) {
 	collecting, abandon := context.WithCancel(ctx)
 	defer abandon()
 	results := t.collect(collecting)
@@ -90,7 +103,7 @@ func (t *task) run(ctx context.Context, action model.Action, unresolved error) {
 	}
 	collected := <-results
 	t.update(ctx, func(s *model.TaskState) {
-		s.EndedAt, s.Pull, s.Reason = time.Now(), model.Progress{}, ""
+		s.EndedAt, s.Fetching, s.Progress, s.Reason = time.Now(), "", model.Progress{}, ""
 		end(s)
 		s.Results, s.Warnings = collected.results, slices.Concat(s.Warnings, collected.warnings)
 	})
@@ -106,7 +119,7 @@ func (t *task) createVolume(name string) ending {
 func failure(step model.Step, err error) ending {
 	return func(s *model.TaskState) {
 		s.Phase, s.ExitCode, s.Reason = model.TaskFailed, model.ExitCodeNotRun, "could not run: "+err.Error()
-		s.Errors = []model.TaskError{{Step: step, Message: err.Error(), HTTPStatus: image.HTTPStatus(err)}}
+		s.Errors = []model.TaskError{{Step: step, Message: err.Error(), HTTPStatus: cmp.Or(image.HTTPStatus(err), download.HTTPStatus(err))}}
 	}
 }
 
@@ -135,7 +148,7 @@ func (t *task) collect(ctx context.Context) <-chan collected {
 		done <- collected{}
 		return done
 	}
-	reader, err := t.e.host.Logs.Open(t.logDir, link.LogRequest{Follow: true, Lossless: true})
+	reader, err := t.e.host.Logs.Open(t.logDir, link.LogRequest{Offset: t.snapshot().LogOffset, Follow: true, Lossless: true})
 	go func() {
 		collector := flow.NewCollector(t.spec.Results)
 		if err == nil {

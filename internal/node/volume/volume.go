@@ -95,3 +95,16 @@ func isEmpty(root *os.Root) (bool, error) {
 	}
 	return false, err
 }
+
+// GiveIfEmpty makes a user the owner of a volume that has nothing in it.
+func GiveIfEmpty(volume string, uid, gid int) error {
+	root, err := os.OpenRoot(volume)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	if empty, err := isEmpty(root); err != nil || !empty {
+		return err
+	}
+	return root.Chown(".", uid, gid)
+}

@@ -45,6 +45,14 @@ const (
 	JobServiceStopJobProcedure = "/berth.v1.JobService/StopJob"
 	// JobServiceDeleteJobProcedure is the fully-qualified name of the JobService's DeleteJob RPC.
 	JobServiceDeleteJobProcedure = "/berth.v1.JobService/DeleteJob"
+	// JobServiceOrderJobProcedure is the fully-qualified name of the JobService's OrderJob RPC.
+	JobServiceOrderJobProcedure = "/berth.v1.JobService/OrderJob"
+	// JobServiceGetDefinitionProcedure is the fully-qualified name of the JobService's GetDefinition
+	// RPC.
+	JobServiceGetDefinitionProcedure = "/berth.v1.JobService/GetDefinition"
+	// JobServiceSupplyDefinitionProcedure is the fully-qualified name of the JobService's
+	// SupplyDefinition RPC.
+	JobServiceSupplyDefinitionProcedure = "/berth.v1.JobService/SupplyDefinition"
 	// JobServiceReadLogsProcedure is the fully-qualified name of the JobService's ReadLogs RPC.
 	JobServiceReadLogsProcedure = "/berth.v1.JobService/ReadLogs"
 	// JobServiceReadFlowStateProcedure is the fully-qualified name of the JobService's ReadFlowState
@@ -66,8 +74,18 @@ type JobServiceClient interface {
 	StopJob(context.Context, *v1.StopJobRequest) (*v1.StopJobResponse, error)
 	// DeleteJob gives FAILED_PRECONDITION for a job that has not ended, unless forced.
 	DeleteJob(context.Context, *v1.DeleteJobRequest) (*v1.DeleteJobResponse, error)
+	// OrderJob stops, restarts or moves to part of a running job, and returns once
+	// its node has taken that up. It gives FAILED_PRECONDITION if the order does
+	// not apply to the group that is running.
+	OrderJob(context.Context, *v1.OrderJobRequest) (*v1.OrderJobResponse, error)
+	// GetDefinition returns the job's definition as JSON, with its credentials redacted.
+	GetDefinition(context.Context, *v1.GetDefinitionRequest) (*v1.GetDefinitionResponse, error)
+	// SupplyDefinition gives a job the definition that its logistics wait for. After
+	// INVALID_ARGUMENT the job goes on waiting.
+	SupplyDefinition(context.Context, *v1.SupplyDefinitionRequest) (*v1.SupplyDefinitionResponse, error)
 	ReadLogs(context.Context, *v1.ReadLogsRequest) (*connect.ServerStreamForClient[v1.ReadLogsResponse], error)
 	// ReadFlowState sends the job's present state as Nosana's JSON, in pieces.
+	// A job whose logistics wait for its result to be read then ends.
 	ReadFlowState(context.Context, *v1.ReadFlowStateRequest) (*connect.ServerStreamForClient[v1.ReadFlowStateResponse], error)
 }
 
@@ -118,6 +136,24 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			connect.WithSchema(jobServiceMethods.ByName("DeleteJob")),
 			connect.WithClientOptions(opts...),
 		),
+		orderJob: connect.NewClient[v1.OrderJobRequest, v1.OrderJobResponse](
+			httpClient,
+			baseURL+JobServiceOrderJobProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("OrderJob")),
+			connect.WithClientOptions(opts...),
+		),
+		getDefinition: connect.NewClient[v1.GetDefinitionRequest, v1.GetDefinitionResponse](
+			httpClient,
+			baseURL+JobServiceGetDefinitionProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("GetDefinition")),
+			connect.WithClientOptions(opts...),
+		),
+		supplyDefinition: connect.NewClient[v1.SupplyDefinitionRequest, v1.SupplyDefinitionResponse](
+			httpClient,
+			baseURL+JobServiceSupplyDefinitionProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("SupplyDefinition")),
+			connect.WithClientOptions(opts...),
+		),
 		readLogs: connect.NewClient[v1.ReadLogsRequest, v1.ReadLogsResponse](
 			httpClient,
 			baseURL+JobServiceReadLogsProcedure,
@@ -135,14 +171,17 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 
 // jobServiceClient implements JobServiceClient.
 type jobServiceClient struct {
-	submitJob     *connect.Client[v1.SubmitJobRequest, v1.SubmitJobResponse]
-	getJob        *connect.Client[v1.GetJobRequest, v1.GetJobResponse]
-	listJobs      *connect.Client[v1.ListJobsRequest, v1.ListJobsResponse]
-	watchJob      *connect.Client[v1.WatchJobRequest, v1.WatchJobResponse]
-	stopJob       *connect.Client[v1.StopJobRequest, v1.StopJobResponse]
-	deleteJob     *connect.Client[v1.DeleteJobRequest, v1.DeleteJobResponse]
-	readLogs      *connect.Client[v1.ReadLogsRequest, v1.ReadLogsResponse]
-	readFlowState *connect.Client[v1.ReadFlowStateRequest, v1.ReadFlowStateResponse]
+	submitJob        *connect.Client[v1.SubmitJobRequest, v1.SubmitJobResponse]
+	getJob           *connect.Client[v1.GetJobRequest, v1.GetJobResponse]
+	listJobs         *connect.Client[v1.ListJobsRequest, v1.ListJobsResponse]
+	watchJob         *connect.Client[v1.WatchJobRequest, v1.WatchJobResponse]
+	stopJob          *connect.Client[v1.StopJobRequest, v1.StopJobResponse]
+	deleteJob        *connect.Client[v1.DeleteJobRequest, v1.DeleteJobResponse]
+	orderJob         *connect.Client[v1.OrderJobRequest, v1.OrderJobResponse]
+	getDefinition    *connect.Client[v1.GetDefinitionRequest, v1.GetDefinitionResponse]
+	supplyDefinition *connect.Client[v1.SupplyDefinitionRequest, v1.SupplyDefinitionResponse]
+	readLogs         *connect.Client[v1.ReadLogsRequest, v1.ReadLogsResponse]
+	readFlowState    *connect.Client[v1.ReadFlowStateRequest, v1.ReadFlowStateResponse]
 }
 
 // SubmitJob calls berth.v1.JobService.SubmitJob.
@@ -195,6 +234,33 @@ func (c *jobServiceClient) DeleteJob(ctx context.Context, req *v1.DeleteJobReque
 	return nil, err
 }
 
+// OrderJob calls berth.v1.JobService.OrderJob.
+func (c *jobServiceClient) OrderJob(ctx context.Context, req *v1.OrderJobRequest) (*v1.OrderJobResponse, error) {
+	response, err := c.orderJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetDefinition calls berth.v1.JobService.GetDefinition.
+func (c *jobServiceClient) GetDefinition(ctx context.Context, req *v1.GetDefinitionRequest) (*v1.GetDefinitionResponse, error) {
+	response, err := c.getDefinition.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// SupplyDefinition calls berth.v1.JobService.SupplyDefinition.
+func (c *jobServiceClient) SupplyDefinition(ctx context.Context, req *v1.SupplyDefinitionRequest) (*v1.SupplyDefinitionResponse, error) {
+	response, err := c.supplyDefinition.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // ReadLogs calls berth.v1.JobService.ReadLogs.
 func (c *jobServiceClient) ReadLogs(ctx context.Context, req *v1.ReadLogsRequest) (*connect.ServerStreamForClient[v1.ReadLogsResponse], error) {
 	return c.readLogs.CallServerStream(ctx, connect.NewRequest(req))
@@ -219,8 +285,18 @@ type JobServiceHandler interface {
 	StopJob(context.Context, *v1.StopJobRequest) (*v1.StopJobResponse, error)
 	// DeleteJob gives FAILED_PRECONDITION for a job that has not ended, unless forced.
 	DeleteJob(context.Context, *v1.DeleteJobRequest) (*v1.DeleteJobResponse, error)
+	// OrderJob stops, restarts or moves to part of a running job, and returns once
+	// its node has taken that up. It gives FAILED_PRECONDITION if the order does
+	// not apply to the group that is running.
+	OrderJob(context.Context, *v1.OrderJobRequest) (*v1.OrderJobResponse, error)
+	// GetDefinition returns the job's definition as JSON, with its credentials redacted.
+	GetDefinition(context.Context, *v1.GetDefinitionRequest) (*v1.GetDefinitionResponse, error)
+	// SupplyDefinition gives a job the definition that its logistics wait for. After
+	// INVALID_ARGUMENT the job goes on waiting.
+	SupplyDefinition(context.Context, *v1.SupplyDefinitionRequest) (*v1.SupplyDefinitionResponse, error)
 	ReadLogs(context.Context, *v1.ReadLogsRequest, *connect.ServerStream[v1.ReadLogsResponse]) error
 	// ReadFlowState sends the job's present state as Nosana's JSON, in pieces.
+	// A job whose logistics wait for its result to be read then ends.
 	ReadFlowState(context.Context, *v1.ReadFlowStateRequest, *connect.ServerStream[v1.ReadFlowStateResponse]) error
 }
 
@@ -267,6 +343,24 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		connect.WithSchema(jobServiceMethods.ByName("DeleteJob")),
 		connect.WithHandlerOptions(opts...),
 	)
+	jobServiceOrderJobHandler := connect.NewUnaryHandlerSimple(
+		JobServiceOrderJobProcedure,
+		svc.OrderJob,
+		connect.WithSchema(jobServiceMethods.ByName("OrderJob")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceGetDefinitionHandler := connect.NewUnaryHandlerSimple(
+		JobServiceGetDefinitionProcedure,
+		svc.GetDefinition,
+		connect.WithSchema(jobServiceMethods.ByName("GetDefinition")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceSupplyDefinitionHandler := connect.NewUnaryHandlerSimple(
+		JobServiceSupplyDefinitionProcedure,
+		svc.SupplyDefinition,
+		connect.WithSchema(jobServiceMethods.ByName("SupplyDefinition")),
+		connect.WithHandlerOptions(opts...),
+	)
 	jobServiceReadLogsHandler := connect.NewServerStreamHandlerSimple(
 		JobServiceReadLogsProcedure,
 		svc.ReadLogs,
@@ -293,6 +387,12 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 			jobServiceStopJobHandler.ServeHTTP(w, r)
 		case JobServiceDeleteJobProcedure:
 			jobServiceDeleteJobHandler.ServeHTTP(w, r)
+		case JobServiceOrderJobProcedure:
+			jobServiceOrderJobHandler.ServeHTTP(w, r)
+		case JobServiceGetDefinitionProcedure:
+			jobServiceGetDefinitionHandler.ServeHTTP(w, r)
+		case JobServiceSupplyDefinitionProcedure:
+			jobServiceSupplyDefinitionHandler.ServeHTTP(w, r)
 		case JobServiceReadLogsProcedure:
 			jobServiceReadLogsHandler.ServeHTTP(w, r)
 		case JobServiceReadFlowStateProcedure:
@@ -328,6 +428,18 @@ func (UnimplementedJobServiceHandler) StopJob(context.Context, *v1.StopJobReques
 
 func (UnimplementedJobServiceHandler) DeleteJob(context.Context, *v1.DeleteJobRequest) (*v1.DeleteJobResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.JobService.DeleteJob is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) OrderJob(context.Context, *v1.OrderJobRequest) (*v1.OrderJobResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.JobService.OrderJob is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) GetDefinition(context.Context, *v1.GetDefinitionRequest) (*v1.GetDefinitionResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.JobService.GetDefinition is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) SupplyDefinition(context.Context, *v1.SupplyDefinitionRequest) (*v1.SupplyDefinitionResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.JobService.SupplyDefinition is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) ReadLogs(context.Context, *v1.ReadLogsRequest, *connect.ServerStream[v1.ReadLogsResponse]) error {

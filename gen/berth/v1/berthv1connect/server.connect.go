@@ -35,6 +35,9 @@ const (
 const (
 	// ServerServiceGetStatusProcedure is the fully-qualified name of the ServerService's GetStatus RPC.
 	ServerServiceGetStatusProcedure = "/berth.v1.ServerService/GetStatus"
+	// ServerServiceGetAuthorityProcedure is the fully-qualified name of the ServerService's
+	// GetAuthority RPC.
+	ServerServiceGetAuthorityProcedure = "/berth.v1.ServerService/GetAuthority"
 	// ServerServiceStopServerProcedure is the fully-qualified name of the ServerService's StopServer
 	// RPC.
 	ServerServiceStopServerProcedure = "/berth.v1.ServerService/StopServer"
@@ -43,6 +46,8 @@ const (
 // ServerServiceClient is a client for the berth.v1.ServerService service.
 type ServerServiceClient interface {
 	GetStatus(context.Context, *v1.GetStatusRequest) (*v1.GetStatusResponse, error)
+	// GetAuthority returns the certificate of Berth's own certificate authority.
+	GetAuthority(context.Context, *v1.GetAuthorityRequest) (*v1.GetAuthorityResponse, error)
 	// StopServer makes the server exit. Running tasks go on.
 	StopServer(context.Context, *v1.StopServerRequest) (*v1.StopServerResponse, error)
 }
@@ -64,6 +69,12 @@ func NewServerServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(serverServiceMethods.ByName("GetStatus")),
 			connect.WithClientOptions(opts...),
 		),
+		getAuthority: connect.NewClient[v1.GetAuthorityRequest, v1.GetAuthorityResponse](
+			httpClient,
+			baseURL+ServerServiceGetAuthorityProcedure,
+			connect.WithSchema(serverServiceMethods.ByName("GetAuthority")),
+			connect.WithClientOptions(opts...),
+		),
 		stopServer: connect.NewClient[v1.StopServerRequest, v1.StopServerResponse](
 			httpClient,
 			baseURL+ServerServiceStopServerProcedure,
@@ -75,13 +86,23 @@ func NewServerServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 
 // serverServiceClient implements ServerServiceClient.
 type serverServiceClient struct {
-	getStatus  *connect.Client[v1.GetStatusRequest, v1.GetStatusResponse]
-	stopServer *connect.Client[v1.StopServerRequest, v1.StopServerResponse]
+	getStatus    *connect.Client[v1.GetStatusRequest, v1.GetStatusResponse]
+	getAuthority *connect.Client[v1.GetAuthorityRequest, v1.GetAuthorityResponse]
+	stopServer   *connect.Client[v1.StopServerRequest, v1.StopServerResponse]
 }
 
 // GetStatus calls berth.v1.ServerService.GetStatus.
 func (c *serverServiceClient) GetStatus(ctx context.Context, req *v1.GetStatusRequest) (*v1.GetStatusResponse, error) {
 	response, err := c.getStatus.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetAuthority calls berth.v1.ServerService.GetAuthority.
+func (c *serverServiceClient) GetAuthority(ctx context.Context, req *v1.GetAuthorityRequest) (*v1.GetAuthorityResponse, error) {
+	response, err := c.getAuthority.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -100,6 +121,8 @@ func (c *serverServiceClient) StopServer(ctx context.Context, req *v1.StopServer
 // ServerServiceHandler is an implementation of the berth.v1.ServerService service.
 type ServerServiceHandler interface {
 	GetStatus(context.Context, *v1.GetStatusRequest) (*v1.GetStatusResponse, error)
+	// GetAuthority returns the certificate of Berth's own certificate authority.
+	GetAuthority(context.Context, *v1.GetAuthorityRequest) (*v1.GetAuthorityResponse, error)
 	// StopServer makes the server exit. Running tasks go on.
 	StopServer(context.Context, *v1.StopServerRequest) (*v1.StopServerResponse, error)
 }
@@ -117,6 +140,12 @@ func NewServerServiceHandler(svc ServerServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(serverServiceMethods.ByName("GetStatus")),
 		connect.WithHandlerOptions(opts...),
 	)
+	serverServiceGetAuthorityHandler := connect.NewUnaryHandlerSimple(
+		ServerServiceGetAuthorityProcedure,
+		svc.GetAuthority,
+		connect.WithSchema(serverServiceMethods.ByName("GetAuthority")),
+		connect.WithHandlerOptions(opts...),
+	)
 	serverServiceStopServerHandler := connect.NewUnaryHandlerSimple(
 		ServerServiceStopServerProcedure,
 		svc.StopServer,
@@ -127,6 +156,8 @@ func NewServerServiceHandler(svc ServerServiceHandler, opts ...connect.HandlerOp
 		switch r.URL.Path {
 		case ServerServiceGetStatusProcedure:
 			serverServiceGetStatusHandler.ServeHTTP(w, r)
+		case ServerServiceGetAuthorityProcedure:
+			serverServiceGetAuthorityHandler.ServeHTTP(w, r)
 		case ServerServiceStopServerProcedure:
 			serverServiceStopServerHandler.ServeHTTP(w, r)
 		default:
@@ -140,6 +171,10 @@ type UnimplementedServerServiceHandler struct{}
 
 func (UnimplementedServerServiceHandler) GetStatus(context.Context, *v1.GetStatusRequest) (*v1.GetStatusResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.ServerService.GetStatus is not implemented"))
+}
+
+func (UnimplementedServerServiceHandler) GetAuthority(context.Context, *v1.GetAuthorityRequest) (*v1.GetAuthorityResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.ServerService.GetAuthority is not implemented"))
 }
 
 func (UnimplementedServerServiceHandler) StopServer(context.Context, *v1.StopServerRequest) (*v1.StopServerResponse, error) {

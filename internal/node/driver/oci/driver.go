@@ -33,6 +33,8 @@ type Config struct {
 	// Runtime is the program to use. If empty, the first that works of crun and runc.
 	Runtime string
 	Cgroup  cgroup.Parent
+	// SpecDirs hold the CDI specs of devices. If empty, the standard ones do.
+	SpecDirs []string
 	// Rootless says that this process is root only in a user namespace.
 	Rootless bool
 }

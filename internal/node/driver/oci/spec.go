@@ -134,7 +134,11 @@ func (d *Driver) mounts(s driver.Spec, dir string, volumes []driver.Volume) []sp
 	// A volume must be mounted after the one that it lies in.
 	slices.SortStableFunc(volumes, func(a, b driver.Volume) int { return len(a.Path) - len(b.Path) })
 	for _, v := range volumes {
-		mounts = append(mounts, bind(v.Source, v.Path))
+		access := "rw"
+		if v.ReadOnly {
+			access = "ro"
+		}
+		mounts = append(mounts, bind(v.Source, v.Path, access))
 	}
 	for _, name := range []string{"hostname", "hosts", "resolv.conf"} {
 		mounts = append(mounts, bind(filepath.Join(dir, name), "/etc/"+name))

@@ -15,7 +15,6 @@ import (
 	"github.com/berth/berth/internal/node/nsthread"
 	"github.com/berth/berth/internal/node/rootfs"
 	"github.com/berth/berth/internal/node/shim"
-	"github.com/berth/berth/internal/node/volume"
 )
 
 // Start implements driver.Driver.
@@ -102,18 +101,9 @@ func (d *Driver) writeBundle(spec driver.Spec, dir string, root rootfs.Root) err
 	if err != nil {
 		return err
 	}
-	volumes := slices.Clone(spec.Volumes)
-	for _, path := range spec.ScratchVolumes {
-		source, err := volume.Ensure(filepath.Join(dir, "volumes"), path)
-		if err != nil {
-			return err
-		}
-		volumes = append(volumes, driver.Volume{Source: source, Path: path})
-	}
-	for _, v := range volumes {
-		if err := volume.Seed(v.Source, root, v.Path); err != nil {
-			return err
-		}
+	volumes, err := d.prepareVolumes(spec, dir, root, user)
+	if err != nil {
+		return err
 	}
 	for name, content := range map[string][]byte{
 		"hostname": []byte(spec.Hostname + "\n"), "hosts": spec.Hosts, "resolv.conf": spec.ResolvConf,
@@ -128,6 +118,9 @@ func (d *Driver) writeBundle(spec driver.Spec, dir string, root rootfs.Root) err
 	}
 	runtimeSpec, err := d.runtimeSpec(spec, dir, user, volumes)
 	if err != nil {
+		return err
+	}
+	if err := d.injectDevices(runtimeSpec, spec.Devices); err != nil {
 		return err
 	}
 	config, err := json.Marshal(runtimeSpec)

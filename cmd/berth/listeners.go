@@ -1,0 +1,72 @@
+package main
+
+import (
+	"cmp"
+	"crypto/tls"
+	"fmt"
+	"net"
+
+	"github.com/berth/berth/internal/api/nosana"
+	"github.com/berth/berth/internal/cli"
+	"github.com/berth/berth/internal/model"
+)
+
+// listeners are the server's TCP sockets. Either is nil unless it was asked for.
+type listeners struct{ gateway, nosana net.Listener }
+
+func listen(config cli.ServerConfig) (l listeners, err error) {
+	for _, key := range config.NosanaOwnerKeys {
+		if err := nosana.CheckKey(key); err != nil {
+			return l, fmt.Errorf("nosana-owner-key: %w", err)
+		}
+	}
+	if config.GatewayAddress != "" {
+		if l.gateway, err = net.Listen("tcp", config.GatewayAddress); err != nil {
+			return l, fmt.Errorf("--listen: %w; give a free address, such as 127.0.0.1:8443", err)
+		}
+	}
+	if config.NosanaAddress != "" {
+		if l.nosana, err = net.Listen("tcp", config.NosanaAddress); err != nil {
+			l.close()
+			return l, fmt.Errorf("--nosana-listen: %w; give a free address, such as 127.0.0.1:5001", err)
+		}
+	}
+	return l, nil
+}
+
+func (l listeners) close() {
+	for _, listener := range []net.Listener{l.gateway, l.nosana} {
+		if listener != nil {
+			_ = listener.Close() // whoever served it has done so already
+		}
+	}
+}
+
+func (l listeners) ingress(config cli.ServerConfig) model.Ingress {
+	ingress := model.Ingress{Domain: config.Domain}
+	if l.gateway != nil {
+		ingress.Port = cmp.Or(config.PublicPort, l.gateway.Addr().(*net.TCPAddr).Port)
+	}
+	return ingress
+}
+
+func (l listeners) gatewayURL() string {
+	if l.gateway == nil {
+		return ""
+	}
+	return "https://" + l.gateway.Addr().String()
+}
+
+// nosanaListener is cleartext on loopback, as Nosana's clients expect, and
+// elsewhere only if the operator has said so.
+func (l listeners) nosanaListener(cleartext bool, secure *tls.Config) (listener net.Listener, url string) {
+	switch {
+	case l.nosana == nil:
+		return nil, ""
+	case cleartext || l.nosana.Addr().(*net.TCPAddr).IP.IsLoopback():
+		return l.nosana, "http://" + l.nosana.Addr().String()
+	}
+	secure = secure.Clone()
+	secure.NextProtos = []string{"http/1.1"} // its sockets are WebSockets
+	return tls.NewListener(l.nosana, secure), "https://" + l.nosana.Addr().String()
+}

@@ -1,0 +1,64 @@
+package runner
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+
+	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/node/health"
+)
+
+// monitor keeps the health of a running container's endpoints, and so its
+// readiness, up to date until checking ends.
+func (t *task) monitor(ctx, checking context.Context, ports []model.Port) {
+	dial := func(ctx context.Context, port uint16) (net.Conn, error) {
+		return t.e.host.Network.Dial(ctx, t.e.allocation.ID, t.index, port)
+	}
+	var (
+		probes    sync.WaitGroup
+		unchecked []uint16
+	)
+	defer probes.Wait()
+	for _, port := range ports {
+		if len(port.Checks) == 0 {
+			if port.First == port.Last {
+				unchecked = append(unchecked, port.First)
+			}
+			continue
+		}
+		// What passed before a restart of the agent is not run again.
+		passed := slices.ContainsFunc(t.snapshot().Endpoints, func(e model.Endpoint) bool {
+			return e.Port == port.First && e.Health != model.HealthStarting
+		})
+		probes.Go(func() {
+			health.Monitor(checking, dial, port, passed, func(h model.Health, detail string) { t.setHealth(ctx, port.First, h, detail) })
+		})
+	}
+	health.AwaitListeners(checking, func() int { return t.snapshot().PID }, unchecked, func(port uint16, detail string) {
+		t.setHealth(ctx, port, model.HealthUnchecked, detail)
+	})
+}
+
+func (t *task) setHealth(ctx context.Context, port uint16, h model.Health, detail string) {
+	t.update(ctx, func(s *model.TaskState) {
+		s.Endpoints = slices.Clone(s.Endpoints) // earlier states are still being read
+		starting := false
+		s.Reason = ""
+		for i := range s.Endpoints {
+			e := &s.Endpoints[i]
+			if e.Port == port {
+				e.Health, e.Detail = h, detail
+			}
+			starting = starting || e.Health == model.HealthStarting
+			if e.Detail != "" && s.Reason == "" {
+				s.Reason = fmt.Sprintf("port %d: %s", e.Port, e.Detail)
+			}
+		}
+		if s.Ready = s.Ready || !starting; !s.Ready && s.Reason != "" {
+			s.Reason = "not ready: " + s.Reason
+		}
+	})
+}
