@@ -33,13 +33,24 @@ const (
 // reflection-formatted method names, remove the leading slash and convert the remaining slash to a
 // period.
 const (
+	// TokenServiceCreateTokenProcedure is the fully-qualified name of the TokenService's CreateToken
+	// RPC.
+	TokenServiceCreateTokenProcedure = "/berth.v1.TokenService/CreateToken"
 	// TokenServiceListTokensProcedure is the fully-qualified name of the TokenService's ListTokens RPC.
 	TokenServiceListTokensProcedure = "/berth.v1.TokenService/ListTokens"
+	// TokenServiceRemoveTokenProcedure is the fully-qualified name of the TokenService's RemoveToken
+	// RPC.
+	TokenServiceRemoveTokenProcedure = "/berth.v1.TokenService/RemoveToken"
 )
 
 // TokenServiceClient is a client for the berth.v1.TokenService service.
 type TokenServiceClient interface {
+	// CreateToken gives INVALID_ARGUMENT for an unknown role or a malformed namespace.
+	CreateToken(context.Context, *v1.CreateTokenRequest) (*v1.CreateTokenResponse, error)
+	// ListTokens includes those that have expired.
 	ListTokens(context.Context, *v1.ListTokensRequest) (*v1.ListTokensResponse, error)
+	// RemoveToken gives NOT_FOUND, or INVALID_ARGUMENT if several tokens match.
+	RemoveToken(context.Context, *v1.RemoveTokenRequest) (*v1.RemoveTokenResponse, error)
 }
 
 // NewTokenServiceClient constructs a client for the berth.v1.TokenService service. By default, it
@@ -53,10 +64,22 @@ func NewTokenServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 	baseURL = strings.TrimRight(baseURL, "/")
 	tokenServiceMethods := v1.File_berth_v1_token_proto.Services().ByName("TokenService").Methods()
 	return &tokenServiceClient{
+		createToken: connect.NewClient[v1.CreateTokenRequest, v1.CreateTokenResponse](
+			httpClient,
+			baseURL+TokenServiceCreateTokenProcedure,
+			connect.WithSchema(tokenServiceMethods.ByName("CreateToken")),
+			connect.WithClientOptions(opts...),
+		),
 		listTokens: connect.NewClient[v1.ListTokensRequest, v1.ListTokensResponse](
 			httpClient,
 			baseURL+TokenServiceListTokensProcedure,
 			connect.WithSchema(tokenServiceMethods.ByName("ListTokens")),
+			connect.WithClientOptions(opts...),
+		),
+		removeToken: connect.NewClient[v1.RemoveTokenRequest, v1.RemoveTokenResponse](
+			httpClient,
+			baseURL+TokenServiceRemoveTokenProcedure,
+			connect.WithSchema(tokenServiceMethods.ByName("RemoveToken")),
 			connect.WithClientOptions(opts...),
 		),
 	}
@@ -64,7 +87,18 @@ func NewTokenServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 
 // tokenServiceClient implements TokenServiceClient.
 type tokenServiceClient struct {
-	listTokens *connect.Client[v1.ListTokensRequest, v1.ListTokensResponse]
+	createToken *connect.Client[v1.CreateTokenRequest, v1.CreateTokenResponse]
+	listTokens  *connect.Client[v1.ListTokensRequest, v1.ListTokensResponse]
+	removeToken *connect.Client[v1.RemoveTokenRequest, v1.RemoveTokenResponse]
+}
+
+// CreateToken calls berth.v1.TokenService.CreateToken.
+func (c *tokenServiceClient) CreateToken(ctx context.Context, req *v1.CreateTokenRequest) (*v1.CreateTokenResponse, error) {
+	response, err := c.createToken.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // ListTokens calls berth.v1.TokenService.ListTokens.
@@ -76,9 +110,23 @@ func (c *tokenServiceClient) ListTokens(ctx context.Context, req *v1.ListTokensR
 	return nil, err
 }
 
+// RemoveToken calls berth.v1.TokenService.RemoveToken.
+func (c *tokenServiceClient) RemoveToken(ctx context.Context, req *v1.RemoveTokenRequest) (*v1.RemoveTokenResponse, error) {
+	response, err := c.removeToken.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // TokenServiceHandler is an implementation of the berth.v1.TokenService service.
 type TokenServiceHandler interface {
+	// CreateToken gives INVALID_ARGUMENT for an unknown role or a malformed namespace.
+	CreateToken(context.Context, *v1.CreateTokenRequest) (*v1.CreateTokenResponse, error)
+	// ListTokens includes those that have expired.
 	ListTokens(context.Context, *v1.ListTokensRequest) (*v1.ListTokensResponse, error)
+	// RemoveToken gives NOT_FOUND, or INVALID_ARGUMENT if several tokens match.
+	RemoveToken(context.Context, *v1.RemoveTokenRequest) (*v1.RemoveTokenResponse, error)
 }
 
 // NewTokenServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -88,16 +136,32 @@ type TokenServiceHandler interface {
 // and JSON codecs. They also support gzip compression.
 func NewTokenServiceHandler(svc TokenServiceHandler, opts ...connect.HandlerOption) (string, http.Handler) {
 	tokenServiceMethods := v1.File_berth_v1_token_proto.Services().ByName("TokenService").Methods()
+	tokenServiceCreateTokenHandler := connect.NewUnaryHandlerSimple(
+		TokenServiceCreateTokenProcedure,
+		svc.CreateToken,
+		connect.WithSchema(tokenServiceMethods.ByName("CreateToken")),
+		connect.WithHandlerOptions(opts...),
+	)
 	tokenServiceListTokensHandler := connect.NewUnaryHandlerSimple(
 		TokenServiceListTokensProcedure,
 		svc.ListTokens,
 		connect.WithSchema(tokenServiceMethods.ByName("ListTokens")),
 		connect.WithHandlerOptions(opts...),
 	)
+	tokenServiceRemoveTokenHandler := connect.NewUnaryHandlerSimple(
+		TokenServiceRemoveTokenProcedure,
+		svc.RemoveToken,
+		connect.WithSchema(tokenServiceMethods.ByName("RemoveToken")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/berth.v1.TokenService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
+		case TokenServiceCreateTokenProcedure:
+			tokenServiceCreateTokenHandler.ServeHTTP(w, r)
 		case TokenServiceListTokensProcedure:
 			tokenServiceListTokensHandler.ServeHTTP(w, r)
+		case TokenServiceRemoveTokenProcedure:
+			tokenServiceRemoveTokenHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -107,6 +171,14 @@ func NewTokenServiceHandler(svc TokenServiceHandler, opts ...connect.HandlerOpti
 // UnimplementedTokenServiceHandler returns CodeUnimplemented from all methods.
 type UnimplementedTokenServiceHandler struct{}
 
+func (UnimplementedTokenServiceHandler) CreateToken(context.Context, *v1.CreateTokenRequest) (*v1.CreateTokenResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.TokenService.CreateToken is not implemented"))
+}
+
 func (UnimplementedTokenServiceHandler) ListTokens(context.Context, *v1.ListTokensRequest) (*v1.ListTokensResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.TokenService.ListTokens is not implemented"))
+}
+
+func (UnimplementedTokenServiceHandler) RemoveToken(context.Context, *v1.RemoveTokenRequest) (*v1.RemoveTokenResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.TokenService.RemoveToken is not implemented"))
 }
