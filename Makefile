@@ -18,6 +18,7 @@ build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/ $(addprefix ./cmd/,$(PROGRAMS))
 
 install: build
+	$(if $(filter ~%,$(PREFIX)),$(error PREFIX starts with a ~ that the shell did not expand; write PREFIX="$$HOME/..."))
 	install -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' $(addprefix bin/,$(PROGRAMS))
 
 demo:

@@ -15,11 +15,20 @@ func newBoundedBerth(t *testing.T) *berth { return newBerthWith(t, setup{setting
 
 func TestContainerThatExitsAtOnceKeepsItsOutput(t *testing.T) {
 	t.Parallel()
-	b := newBerth(t)
-	for batch := range 10 {
+	for _, c := range []struct {
+		runtime, init string
+		batches       int
+	}{{"runc", "--no-init=false", 10}, {"runc", "--no-init", 2}, {"crun", "--no-init=false", 2}, {"crun", "--no-init", 4}} {
+		t.Run(c.runtime+c.init, func(t *testing.T) { newBerthWith(t, setup{runtime: c.runtime}).testQuickExits(c.batches, c.init) })
+	}
+}
+
+func (b *berth) testQuickExits(batches int, flag string) {
+	t := b.t
+	for batch := range batches {
 		var runs []*process
 		for i := range 20 {
-			runs = append(runs, b.start(shell(fmt.Sprintf("printf %d; printf word >&2; exit 3", batch*20+i), "-d")...))
+			runs = append(runs, b.start(shell(fmt.Sprintf("printf %d; printf word >&2; exit 3", batch*20+i), "-d", flag)...))
 		}
 		for i, run := range runs {
 			id := strings.TrimSpace(run.wait().exits(0).stdout)

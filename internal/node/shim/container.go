@@ -71,11 +71,13 @@ func (s *supervisor) runOnce() error {
 	return nil
 }
 
+// startContainer has the runtime create the container and then start it. In one
+// step, crun would sometimes reap a command that exits at once, exit code and all.
 func (s *supervisor) startContainer(stdout, stderr, launch pipe) (*os.Process, error) {
 	ctx, cancel := context.WithTimeout(s.kill, runtimeTimeout)
 	defer cancel()
 	pidPath := filepath.Join(s.dir, pidFile)
-	args := []string{"run", "--detach", "--bundle", s.dir, "--pid-file", pidPath}
+	args := []string{"create", "--bundle", s.dir, "--pid-file", pidPath}
 	var extra []*os.File
 	if s.Init {
 		args, extra = append(args, "--preserve-fds", "1"), []*os.File{launch.w}
@@ -97,7 +99,16 @@ func (s *supervisor) startContainer(stdout, stderr, launch pipe) (*os.Process, e
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", pidFile, err)
 	}
-	return os.FindProcess(pid)
+	container, err := os.FindProcess(pid)
+	if err != nil {
+		return nil, err
+	}
+	if output, err := s.runtime(ctx, "start", s.ID).CombinedOutput(); err != nil {
+		_ = container.Kill()
+		_, _ = container.Wait()
+		return nil, s.runtimeError(output, err)
+	}
+	return container, nil
 }
 
 func (s *supervisor) deleteContainer() error {
