@@ -1,0 +1,95 @@
+package outbound
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// ErrRefused means that a URL leads to an address that is closed to users. Trying again does not help.
+var ErrRefused = errors.New("refused")
+
+// check returns an error if users may not reach addr.
+func (p *Policy) check(addr netip.Addr) error {
+	addr = addr.WithZone("").Unmap()
+	carried := carriedIPv4(addr)
+	if slices.ContainsFunc(p.allow, func(r netip.Prefix) bool { return r.Contains(addr) || r.Contains(carried) }) {
+		return nil
+	}
+	kind := closedKind(carried)
+	if kind == "" {
+		// Interfaces come and go, so they are read each time.
+		own, err := p.own()
+		if err != nil {
+			return fmt.Errorf("list this machine's addresses: %w", err)
+		}
+		if !slices.Contains(own, addr) && !slices.Contains(own, carried) {
+			return nil
+		}
+		kind = "this machine's own"
+	}
+	return fmt.Errorf("%w: %s is %s address; the operator can permit it with the setting allow-outbound", ErrRefused, addr, kind)
+}
+
+// closedKind says what makes an address closed on every machine, or returns "".
+func closedKind(addr netip.Addr) string {
+	switch {
+	case addr.IsLoopback():
+		return "a loopback"
+	case addr.IsUnspecified(), within(addr, "0.0.0.0/8"):
+		return "an unspecified"
+	case addr.IsMulticast():
+		return "a multicast"
+	case addr.IsLinkLocalUnicast():
+		return "a link-local"
+	case addr.IsPrivate(), within(addr, "fec0::/10"), within(addr, "64:ff9b:1::/48"):
+		return "a private"
+	case within(addr, "100.64.0.0/10"):
+		return "a carrier-grade NAT"
+	case within(addr, "192.0.0.0/24"), within(addr, "240.0.0.0/4"), within(addr, "::/96"), within(addr, "2001::/32"):
+		return "a reserved"
+	}
+	return ""
+}
+
+// carriedIPv4 returns the IPv4 address that a NAT64 (RFC 6052) or 6to4
+// (RFC 3056) address stands for, and any other address as it is.
+func carriedIPv4(addr netip.Addr) netip.Addr {
+	switch b := addr.As16(); {
+	case within(addr, "64:ff9b::/96"):
+		return netip.AddrFrom4([4]byte(b[12:]))
+	case within(addr, "2002::/16"):
+		return netip.AddrFrom4([4]byte(b[2:6]))
+	}
+	return addr
+}
+
+func within(addr netip.Addr, prefix string) bool {
+	return netip.MustParsePrefix(prefix).Contains(addr)
+}
+
+func parseRange(text string) (netip.Prefix, error) {
+	text = strings.TrimSpace(text)
+	if addr, err := netip.ParseAddr(text); err == nil {
+		return addr.Unmap().Prefix(addr.Unmap().BitLen())
+	}
+	return netip.ParsePrefix(text)
+}
+
+func ownAddresses() ([]netip.Addr, error) {
+	all, err := net.InterfaceAddrs()
+	if err != nil {
+		return nil, err
+	}
+	var own []netip.Addr
+	for _, a := range all {
+		if network, ok := a.(*net.IPNet); ok {
+			addr, _ := netip.AddrFromSlice(network.IP)
+			own = append(own, addr.Unmap())
+		}
+	}
+	return own, nil
+}
