@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/berth/berth/internal/cli"
+	"github.com/berth/berth/internal/flow"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/agent"
 	"github.com/berth/berth/internal/node/gpu"
@@ -19,7 +20,7 @@ var version = "devel"
 func main() {
 	os.Exit(cli.Main(context.Background(), cli.Env{
 		Args: os.Args[1:], Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
-		Version: version, Machine: machine{},
+		Version: version, Machine: machine{}, Check: flow.Check,
 	}))
 }
 

@@ -141,7 +141,8 @@ func (t *attachment) narrateLocked(before, op *berthv1.Op) {
 	if op.GetState() == berthv1.OpState_OP_STATE_FAILED && before.GetState() != op.GetState() && len(t.ops) > 1 && t.job.ExitCode == nil {
 		console.say("%s %s", op.GetId(), op.GetReason())
 	}
-	if op.GetState() == berthv1.OpState_OP_STATE_RUNNING && op.GetReason() != "" && before.GetReason() == "" {
+	if op.GetState() == berthv1.OpState_OP_STATE_RUNNING && op.GetReason() != "" &&
+		(before.GetReason() == "" || before.GetState() != op.GetState()) {
 		time.AfterFunc(patience, func() {
 			t.mu.Lock()
 			defer t.mu.Unlock()

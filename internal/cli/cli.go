@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/client"
+	"github.com/berth/berth/jobspec"
 )
 
 const (
@@ -31,6 +32,8 @@ type Env struct {
 	Stdout, Stderr io.Writer
 	Version        string
 	Machine        Machine
+	// Check, if set, finds what Berth has against a valid definition.
+	Check func(*jobspec.Definition) jobspec.Problems
 }
 
 type app struct {
@@ -69,6 +72,9 @@ func (a *app) rootCommand() *cobra.Command {
 		Example: `  berth run --image alpine -- echo hello
   berth run job.json
   berth job ls`,
+		Version:       a.Version,
+		Args:          noSubcommand,
+		RunE:          func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
@@ -96,6 +102,13 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 func noSubcommand(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return nil
+	}
+	habits := map[string]string{
+		"ps": "job ls", "ls": "job ls", "logs": "job logs", "stop": "job stop", "kill": "job stop --kill", "wait": "job wait",
+		"rm": "job rm", "inspect": "job get", "images": "image ls", "pull": "image pull", "rmi": "image rm", "load": "image import",
+	}
+	if meant, ok := habits[args[0]]; ok && !cmd.HasParent() {
+		return fmt.Errorf("there is no command %q; did you mean `berth %s`?", args[0], meant)
 	}
 	cmd.SuggestionsMinimumDistance = 2
 	if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/berth/berth/jobspec"
 )
@@ -45,6 +46,27 @@ func (c *cpuFlag) Set(text string) error {
 func (c *cpuFlag) String() string { return formatCPU(int64(*c)) }
 
 func (*cpuFlag) Type() string { return "cores" }
+
+// A durationFlag is a time.Duration with a message that shows the way.
+type durationFlag time.Duration
+
+func (d *durationFlag) Set(text string) error {
+	value, err := time.ParseDuration(text)
+	if err != nil {
+		return errors.New("give a number with the unit s, m or h, such as 90s or 1h30m; a day is 24h")
+	}
+	*d = durationFlag(value)
+	return nil
+}
+
+func (d *durationFlag) String() string {
+	if *d == 0 {
+		return "0"
+	}
+	return time.Duration(*d).String()
+}
+
+func (*durationFlag) Type() string { return "duration" }
 
 // parsePairs reads NAME=VALUE arguments. With inherit, a bare name takes its
 // value from the environment, which keeps a secret off the command line.

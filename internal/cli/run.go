@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -61,13 +60,8 @@ stopped, and 125 if Berth refused it or failed.`,
 		Annotations: map[string]string{failureCode: "true"},
 		RunE:        func(cmd *cobra.Command, args []string) error { return a.run(cmd, &f, args) },
 	}
-	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		if _, unknown := errors.AsType[*pflag.NotExistError](err); unknown && f.image != "" {
-			return fmt.Errorf("%w; if it is meant for the container's command, put that after --", err)
-		}
-		return usageError(cmd, err)
-	})
 	flags := cmd.Flags()
+	flags.SetInterspersed(false) // what follows a command's first word is the command's
 	flags.StringVar(&f.image, "image", "", "run one container from this image")
 	flags.StringVar(&f.entrypoint, "entrypoint", "", "with --image: replace the image's entrypoint")
 	flags.StringVarP(&f.workDir, "workdir", "w", "", "with --image: the working directory")
@@ -76,7 +70,7 @@ stopped, and 125 if Berth refused it or failed.`,
 	f.files.add(flags)
 	flags.Int32Var(&f.gpus, "gpus", 0, "take this many GPUs")
 	flags.Var(&f.vram, "vram", "take the fewest GPUs that have this much memory together, such as 24G")
-	flags.DurationVar(&f.queueTimeout, "queue-timeout", 0, "give up after waiting this long for a node")
+	flags.Var((*durationFlag)(&f.queueTimeout), "queue-timeout", "give up after waiting this long for a node")
 	flags.BoolVarP(&f.detach, "detach", "d", false, "print the job's id and return")
 	flags.StringVar(&f.name, "name", "", "a label for the job (default: the file or image)")
 	flags.StringArrayVar(&f.variables, "var", nil, "set one of global.variables, as `NAME=VALUE`")
@@ -84,7 +78,7 @@ stopped, and 125 if Berth refused it or failed.`,
 	flags.Var(&f.cpu, "cpu", "CPU limit of each op")
 	flags.Var(&f.memory, "memory", "memory limit of each op, such as 512M")
 	flags.Int64Var(&f.pids, "pids", 0, "limit on each op's processes and threads")
-	flags.DurationVar(&f.timeout, "timeout", 0, "time limit, such as 10m, not counting time in the queue")
+	flags.Var((*durationFlag)(&f.timeout), "timeout", "time limit, such as 10m, not counting time in the queue")
 	flags.Int32Var(&f.retries, "retries", 0, "run a job that fails again, up to this many times")
 	flags.BoolVar(&f.failFast, "fail-fast", false, "stop the job when an op fails")
 	flags.BoolVar(&f.noInit, "no-init", false, "run each command as PID 1, without Berth's init")
@@ -97,6 +91,18 @@ stopped, and 125 if Berth refused it or failed.`,
 
 func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 	ctx := cmd.Context()
+	if flags := cmd.Flags(); f.image == "" && len(args) > 1 { // flags may follow a file
+		flags.SetInterspersed(true)
+		if err := flags.Parse(args[1:]); err != nil {
+			return usageError(cmd, err)
+		}
+		if help, _ := flags.GetBool("help"); help {
+			return cmd.Help()
+		}
+		if args = append(args[:1:1], flags.Args()...); f.image != "" {
+			return errors.New("put --image before the command: berth run --image alpine -- echo hello")
+		}
+	}
 	request, width, err := a.submission(cmd, f, args)
 	if err != nil {
 		return err
@@ -112,6 +118,9 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 	signals := make(chan os.Signal, 2)
 	if !f.detach {
 		signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+		if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+			signal.Notify(signals, syscall.SIGHUP)
+		}
 		defer signal.Stop(signals)
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed pipe is then an error to act on
 	}
@@ -211,6 +220,9 @@ func (a *app) submission(cmd *cobra.Command, f *runFlags, args []string) (reques
 		if err != nil {
 			return nil, 0, err
 		}
+		if err := checkSwitches(cmd, f, definition.Meta.Berth); err != nil {
+			return nil, 0, err
+		}
 		request.Source = &berthv1.SubmitJobRequest_Definition{Definition: file}
 		images, label = definition.Images(options.GetVariables()), filepath.Base(displayName(args[0]))
 		width = 1 // a stub's ops are yet to come
@@ -224,6 +236,21 @@ func (a *app) submission(cmd *cobra.Command, f *runFlags, args []string) (reques
 		return nil, 0, errors.New("an argument or a variable is not valid UTF-8, which a job's text must be")
 	}
 	return request, width, nil
+}
+
+// checkSwitches refuses to switch off by a flag what the file has switched on,
+// since a request cannot tell such a flag from none.
+func checkSwitches(cmd *cobra.Command, f *runFlags, file jobspec.Settings) error {
+	noInit := file.Defaults.Init != nil && !*file.Defaults.Init
+	for _, op := range file.Ops {
+		noInit = noInit || op.Init != nil && !*op.Init
+	}
+	for name, conflict := range map[string]bool{"fail-fast": file.FailFast && !f.failFast, "no-init": noInit && !f.noInit} {
+		if conflict && cmd.Flags().Changed(name) {
+			return fmt.Errorf("--%s=false cannot undo the file's meta.berth; change it there", name)
+		}
+	}
+	return nil
 }
 
 func (a *app) loadDefinition(path string, variables map[string]string) ([]byte, *jobspec.Definition, error) {
@@ -248,6 +275,14 @@ func (f *runFlags) options(cmd *cobra.Command) (*berthv1.JobOptions, error) {
 		Timeout: durationpb.New(f.timeout),
 		Gpus:    f.gpus, VramBytes: int64(f.vram), QueueTimeout: durationpb.New(f.queueTimeout),
 		FailFast: f.failFast, NoInit: f.noInit, Network: f.network, Pool: f.pool,
+	}
+	for name, zero := range map[string]bool{
+		"memory": f.memory == 0, "pids": f.pids == 0, "timeout": f.timeout == 0,
+		"gpus": f.gpus == 0, "vram": f.vram == 0, "queue-timeout": f.queueTimeout == 0,
+	} {
+		if zero && cmd.Flags().Changed(name) {
+			return nil, fmt.Errorf("--%s must be above zero; leave it out, and out of the file, to have none", name)
+		}
 	}
 	if cmd.Flags().Changed("retries") {
 		o.Retries = &f.retries

@@ -198,7 +198,7 @@ func (a *app) serverStopCommand() *cobra.Command {
 				return err
 			}
 			if n := stopped.GetActiveJobs(); n > 0 {
-				a.console.say("%d unfinished jobs remain: running ops go on, and the rest waits for the next server", n)
+				a.console.say("unfinished jobs remain (%d): running ops go on, and the rest waits for the next server", n)
 			}
 			return awaitExit(status)
 		},

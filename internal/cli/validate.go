@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -25,7 +26,13 @@ func (a *app) validateCommand() *cobra.Command {
 					verdict = exitError(1)
 					continue
 				}
-				_, problems := jobspec.Parse(file, options)
+				definition, problems := jobspec.Parse(file, options)
+				if definition != nil && a.Check != nil {
+					objections := a.Check(definition)
+					objections.Locate(file)
+					problems = append(problems, objections...)
+					slices.SortStableFunc(problems, func(a, b jobspec.Problem) int { return a.Line - b.Line })
+				}
 				a.showProblems(path, problems)
 				if problems.Err() != nil {
 					verdict = exitError(1)

@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
@@ -47,6 +48,7 @@ func Compile(def *jobspec.Definition, o Overrides) (Compiled, error) {
 	applyHardware(def, plan)
 	applyGPUFlags(plan, o)
 	c.checkPortCount(plan)
+	c.checkVariables(def, o)
 	return c.finish(out)
 }
 
@@ -188,6 +190,21 @@ func merged(layers ...map[string]string) map[string]string {
 	return all
 }
 
+// checkVariables warns of a --var that changes nothing, which is likely misspelt.
+func (c *compiler) checkVariables(def *jobspec.Definition, o Overrides) {
+	for _, name := range slices.Sorted(maps.Keys(o.Variables)) {
+		literal := []byte("%%global.variables." + name + "%%")
+		if def.Logistics.Send != nil || slices.ContainsFunc(def.Ops, func(op jobspec.Op) bool { return bytes.Contains(op.Args, literal) }) {
+			continue
+		}
+		message := "no op uses this variable"
+		if known := slices.Sorted(maps.Keys(def.Global.Variables)); len(known) > 0 {
+			message += "; the file has " + clip(strings.Join(known, ", "))
+		}
+		c.warn("--var "+clip(name), message)
+	}
+}
+
 func (c *compiler) transfer(direction string, t *jobspec.Transfer) model.Transfer {
 	switch {
 	case t == nil:
@@ -204,4 +221,23 @@ func (c *compiler) transfer(direction string, t *jobspec.Transfer) model.Transfe
 // TransferURL returns the address that a job's logistics call.
 func TransferURL(endpoint model.Secret, job string) string {
 	return strings.NewReplacer("%%global.job%%", job, "%%globals.job%%", job).Replace(string(endpoint))
+}
+
+// Check returns, as warnings without positions, what Compile has to say of a
+// definition: what it would refuse, or else what it would warn of.
+func Check(def *jobspec.Definition) jobspec.Problems {
+	compiled, err := Compile(def, Overrides{})
+	lines, prefix := compiled.Warnings, ""
+	if err != nil {
+		lines, prefix = strings.Split(err.Error(), "\n"), "`berth run` will refuse this: "
+	}
+	var problems jobspec.Problems
+	for _, line := range lines {
+		path, message, found := strings.Cut(line, ": ")
+		if !found {
+			path, message = "", line
+		}
+		problems = append(problems, jobspec.Problem{Path: path, Message: prefix + message, Warning: true})
+	}
+	return problems
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/internal/image"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/jobspec"
 )
@@ -41,6 +42,11 @@ func (c *converter) action(op *jobspec.Op) model.Action {
 
 func (c *converter) container(a *jobspec.ContainerArgs) *model.Container {
 	c.required("image", a.Image)
+	if strings.TrimSpace(a.Image) != "" && !hasNUL(a.Image) && c.settled(a.Image) {
+		if err := image.CheckReference(a.Image); err != nil {
+			c.refuseField("image", err.Error())
+		}
+	}
 	c.text("entrypoint", a.Entrypoint...)
 	c.text("cmd", a.Cmd...)
 	c.env("env", a.Env)

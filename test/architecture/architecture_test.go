@@ -32,7 +32,7 @@ func parts() map[string][]string {
 		"client":  {wire},
 
 		model:    {},
-		flow:     {model, "jobspec"},
+		flow:     {model, image, "jobspec"},
 		image:    {model},
 		link:     {model},
 		logframe: {model},

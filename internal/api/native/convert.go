@@ -94,7 +94,7 @@ func wireOp(view *jobs.View, index int) *berthv1.Op {
 	task, state := &view.Plan.Tasks[index], view.Tasks[index]
 	op := &berthv1.Op{
 		Index: int32(state.Index), Id: task.Name, Group: task.Group,
-		State: wireOpState(state.Phase), Ready: state.Ready, Reason: text(state.Reason),
+		State: wireOpState(state.Phase), Ready: state.Ready, Reason: text(view.Reason(index)),
 		OutOfMemory: state.OutOfMemory, Restarts: int32(state.Restarts), Reruns: int32(state.Run), Output: text(state.Output),
 		Image: text(state.Image), ImageDigest: state.ImageDigest, Warnings: texts(state.Warnings),
 		Limits:    &berthv1.Limits{CpuMillis: task.Limits.MilliCPU, MemoryBytes: task.Limits.Memory, Pids: task.Limits.PIDs},

@@ -10,7 +10,6 @@ import (
 	"math/rand/v2"
 
 	"github.com/berth/berth/internal/flow"
-	"github.com/berth/berth/internal/image"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/jobspec"
 )
@@ -113,21 +112,9 @@ func compile(sub Submission) (compiled flow.Compiled, err error) {
 		return compiled, fmt.Errorf("the job's name is longer than %d bytes", maxName)
 	}
 	if sub.Command != nil {
-		compiled, err = flow.CompileCommand(*sub.Command, sub.Overrides)
-	} else {
-		compiled, err = compileDefinition(sub.Definition, sub.Overrides)
+		return flow.CompileCommand(*sub.Command, sub.Overrides)
 	}
-	if err != nil {
-		return compiled, err
-	}
-	for _, task := range compiled.Plan.Tasks {
-		if c := task.Action.Container; c != nil {
-			if err := image.CheckReference(c.Image); err != nil {
-				return compiled, fmt.Errorf("op %q: %w", task.Name, err)
-			}
-		}
-	}
-	return compiled, nil
+	return compileDefinition(sub.Definition, sub.Overrides)
 }
 
 func compileDefinition(file []byte, overrides flow.Overrides) (flow.Compiled, error) {

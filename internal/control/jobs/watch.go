@@ -139,6 +139,26 @@ func (s *Service) refresh(ctx context.Context, v *View, attempt int) error {
 	return nil
 }
 
+// Reason says why a task waits or ended as it did. The node has no word on one
+// that has not begun.
+func (v *View) Reason(task int) string {
+	if state := v.Tasks[task]; state.Phase != model.TaskPending {
+		return state.Reason
+	}
+	switch {
+	case v.Job.Phase.Ended() || v.Job.Phase == model.JobDelivering:
+		return "never started: the job ended first"
+	case v.Job.Phase != model.JobRunning:
+		return "waiting for the job to start"
+	}
+	for _, d := range v.Plan.Tasks[task].DependsOn {
+		if !v.Tasks[d].Ready {
+			return fmt.Sprintf("waiting for %q to be ready", v.Plan.Tasks[d].Name)
+		}
+	}
+	return "waiting for the groups before its own to end"
+}
+
 // withEndpoints gives a task that has reported no endpoints those of the plan,
 // and makes them agree with its phase.
 func (v *View) withEndpoints(t model.TaskState) model.TaskState {
