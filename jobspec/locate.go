@@ -1,6 +1,9 @@
 package jobspec
 
-import "strings"
+import (
+	"strconv"
+	"strings"
+)
 
 // Locate sets the line and column of problems that a later check has found in a
 // file that [Parse] accepts. A path that the file does not have, as when a
@@ -19,7 +22,16 @@ func (ps Problems) Locate(data []byte) {
 }
 
 func (n *node) nearest(path string) *node {
-	for _, child := range n.children {
+	children := n.children
+	if n.kind == kindList { // it may have thousands, so only the one that is named is tried
+		index, _, _ := strings.Cut(strings.TrimPrefix(path, n.path()+"["), "]")
+		i, err := strconv.Atoi(index)
+		if err != nil || i < 0 || i >= len(children) {
+			return n
+		}
+		children = children[i : i+1]
+	}
+	for _, child := range children {
 		if rest, ok := strings.CutPrefix(path, child.path()); ok && (rest == "" || rest[0] == '.' || rest[0] == '[') {
 			return child.nearest(path)
 		}

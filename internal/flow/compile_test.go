@@ -147,7 +147,7 @@ meta: {berth: {retries: 3, timeout: 1h, pool: file, network: none, ops: {a: {cpu
 		Timeout: time.Second, Retries: new(0), FailFast: true, NoInit: true, Network: NetworkPrivate, Pool: "flag",
 		Credentials: []model.Credential{{Registry: "r"}},
 	})
-	want := Compiled{Pool: "flag", Plan: model.Plan{
+	want := Compiled{Pool: "flag", Warnings: []string{"--var A: no op uses this variable; the file has A, B"}, Plan: model.Plan{
 		Variables: map[string]string{"A": "flag", "B": "file"},
 		Defaults:  model.Defaults{ForcedEnv: map[string]string{"E": "flag"}},
 		Timeout:   time.Second, FailFast: true, Credentials: []model.Credential{{Registry: "r"}},
