@@ -56,6 +56,7 @@ func New(c Config) (*Client, error) {
 	duplex := transport.Clone()
 	duplex.Protocols = new(http.Protocols)
 	duplex.Protocols.SetUnencryptedHTTP2(true)
+	duplex.DisableKeepAlives = true // streams share a connection's window, so a stalled one would hold up the rest
 	const base = "http://berth"
 	httpClient, plain := &http.Client{Transport: transport}, connect.WithAcceptCompression("gzip", nil, nil)
 	return &Client{
