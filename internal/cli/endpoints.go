@@ -2,6 +2,9 @@ package cli
 
 import (
 	"context"
+	"fmt"
+	"io"
+	"net"
 
 	"github.com/spf13/cobra"
 
@@ -9,16 +12,135 @@ import (
 	berthv1 "github.com/berth/berth/gen/berth/v1"
 )
 
-// STUB
-// An endpointNarrator tells an attached `berth run` of a job's endpoints, and forwards those that have no URL.
-type endpointNarrator struct{}
+// maxURLsTold is how many of an op's URLs are printed before the rest are summed up.
+const maxURLsTold = 8
 
-func (a *app) narrateEndpoints(ctx context.Context, c *client.Client, job string) *endpointNarrator {
-	return &endpointNarrator{}
+// An endpointNarrator tells an attached `berth run` of a job's endpoints, and
+// forwards those that have no URL.
+type endpointNarrator struct {
+	console   *console
+	forwarder *forwarder
+	job       string
+	// ops has the endpoints, by port, of the ops that have begun and not ended.
+	ops map[string]map[uint32]*toldEndpoint
 }
 
-// see is called with each new state of an op, never concurrently, and must not block for long.
-func (n *endpointNarrator) see(op *berthv1.Op)        {}
-func (n *endpointNarrator) close()                    {}
-func (a *app) jobForwardCommand() *cobra.Command      { return &cobra.Command{Use: "forward"} }
-func (a *app) serverAuthorityCommand() *cobra.Command { return &cobra.Command{Use: "ca"} }
+type toldEndpoint struct {
+	online bool
+	// listener is nil unless the port is forwarded.
+	listener *net.TCPListener
+}
+
+func (a *app) narrateEndpoints(ctx context.Context, c *client.Client, job string) *endpointNarrator {
+	return &endpointNarrator{console: a.console, forwarder: a.newForwarder(ctx, c), job: job, ops: map[string]map[uint32]*toldEndpoint{}}
+}
+
+// see is called with each new state of an op, never concurrently.
+func (n *endpointNarrator) see(op *berthv1.Op) {
+	id := op.GetId()
+	if state := op.GetState(); state != berthv1.OpState_OP_STATE_STARTING && state != berthv1.OpState_OP_STATE_RUNNING {
+		for _, told := range n.ops[id] {
+			if told.listener != nil {
+				_ = told.listener.Close() // a later op may want the same port
+			}
+		}
+		delete(n.ops, id)
+		return
+	}
+	if n.ops[id] == nil {
+		n.ops[id] = map[uint32]*toldEndpoint{}
+	}
+	var fresh []*berthv1.Endpoint
+	for _, e := range op.GetEndpoints() {
+		if n.ops[id][e.GetPort()] == nil {
+			n.ops[id][e.GetPort()], fresh = &toldEndpoint{}, append(fresh, e)
+		}
+	}
+	switch {
+	case len(fresh) == 0:
+	case fresh[0].GetUrl() != "":
+		n.tellURLs(id, fresh)
+	case fresh[0].GetPrivate():
+		// A forward asks for no token, and loopback is open to the machine's other users.
+		n.console.say("%s is private and the server has no --listen; to reach it from this machine, run `berth job forward %s %[1]s %[3]d`", id, n.job, fresh[0].GetPort())
+	default:
+		n.forward(id, fresh)
+	}
+	for _, e := range op.GetEndpoints() {
+		n.tellHealth(id, e)
+	}
+}
+
+func (n *endpointNarrator) tellURLs(op string, endpoints []*berthv1.Endpoint) {
+	for i, e := range endpoints {
+		if i == maxURLsTold && len(endpoints) > i+1 {
+			n.console.say("%s has %d more ports; `berth job get %s` lists their URLs", op, len(endpoints)-i, n.job)
+			return
+		}
+		note := ""
+		if e.GetPrivate() {
+			note = " (private: it needs a token)"
+		}
+		n.console.say("%s port %d is at %s%s", op, e.GetPort(), e.GetUrl(), note)
+	}
+}
+
+// forward gives one line to ports whose numbers run on, both here and there.
+func (n *endpointNarrator) forward(op string, endpoints []*berthv1.Endpoint) {
+	type span struct{ remote, local, more int }
+	var spans []span
+	for _, e := range endpoints {
+		listener, err := n.forwarder.listen(sameLocalPort, &berthv1.OpPort{Job: n.job, Op: op, Port: e.GetPort()})
+		if err != nil {
+			n.console.say("warning: cannot forward port %d of %s, nor those after it: %v", e.GetPort(), op, err)
+			break
+		}
+		n.ops[op][e.GetPort()].listener = listener
+		remote, local := int(e.GetPort()), listener.Addr().(*net.TCPAddr).Port
+		if i := len(spans) - 1; i >= 0 && remote == spans[i].remote+spans[i].more+1 && local == spans[i].local+spans[i].more+1 {
+			spans[i].more++
+		} else {
+			spans = append(spans, span{remote: remote, local: local})
+		}
+	}
+	for _, s := range spans {
+		if s.more == 0 {
+			n.console.say("%s port %d is at 127.0.0.1:%d", op, s.remote, s.local)
+		} else {
+			n.console.say("%s ports %d-%d are at 127.0.0.1:%d-%d", op, s.remote, s.remote+s.more, s.local, s.local+s.more)
+		}
+	}
+}
+
+func (n *endpointNarrator) tellHealth(op string, e *berthv1.Endpoint) {
+	told, online := n.ops[op][e.GetPort()], e.GetStatus() == berthv1.EndpointStatus_ENDPOINT_STATUS_ONLINE
+	if told.online == online {
+		return
+	}
+	told.online = online
+	message := fmt.Sprintf("%s port %d is %s", op, e.GetPort(), newEndpointView(e).Status)
+	if e.GetDetail() != "" {
+		message += ": " + e.GetDetail()
+	}
+	n.console.say("%s", message)
+}
+
+func (n *endpointNarrator) close() { n.forwarder.close() }
+
+func (a *app) serverAuthorityCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "ca",
+		Short: "Print the certificate of Berth's own authority",
+		Long:  "Print, as PEM, the certificate that clients must trust to reach endpoints when the server has no --tls-cert.",
+		Example: `  berth server ca > berth-ca.pem
+  curl --cacert berth-ca.pem URL`,
+		Args: argCount(0, 0),
+		RunE: a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
+			authority, err := c.Server.GetAuthority(ctx, &berthv1.GetAuthorityRequest{})
+			if err == nil {
+				_, err = io.WriteString(a.Stdout, authority.GetCertificatePem())
+			}
+			return err
+		}),
+	}
+}

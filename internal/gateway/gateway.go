@@ -1,23 +1,129 @@
+// Package gateway publishes jobs' endpoints over HTTPS, one host name each. It
+// passes requests, replies and upgraded connections on as they come, keeps Berth's
+// tokens from tasks, and tells nothing of a private endpoint to a caller without one.
 package gateway
 
 import (
 	"context"
 	"crypto/tls"
+	"errors"
+	"log"
 	"log/slog"
 	"net"
+	"net/http"
+	"strings"
+	"time"
 
-	"github.com/berth/berth/internal/control/access"
 	"github.com/berth/berth/internal/control/endpoints"
+	"github.com/berth/berth/internal/model"
 )
 
-// STUB
+const (
+	// headerTimeout also bounds the TLS handshake. Bodies and replies have no limit.
+	headerTimeout = 15 * time.Second
+	idleTimeout   = 2 * time.Minute
+	// shutdownTimeout is how long requests under way hold up a stop.
+	shutdownTimeout = 2 * time.Second
+)
+
+// Endpoints is what the gateway needs of an endpoints.Service.
+type Endpoints interface {
+	Lookup(ctx context.Context, id string) (endpoints.Status, error)
+	Dial(ctx context.Context, u endpoints.Upstream) (net.Conn, error)
+}
+
+// Access is what the gateway needs of an access.Service.
+type Access interface {
+	Authenticate(ctx context.Context, bearer string) (model.Token, error)
+}
+
+// Config is what the gateway serves from.
 type Config struct {
-	Endpoints *endpoints.Service
-	Access    *access.Service
-	Domain    string
-	TLS       *tls.Config
-	Log       *slog.Logger
+	Endpoints Endpoints
+	Access    Access
+	// Domain, in lower case, has the endpoints directly below it.
+	Domain string
+	TLS    *tls.Config
+	Log    *slog.Logger
 }
 
 // Serve takes a plain TCP listener, and returns nil once the context has ended.
-func Serve(ctx context.Context, listener net.Listener, c Config) error { <-ctx.Done(); return nil }
+func Serve(ctx context.Context, listener net.Listener, c Config) error {
+	requests, abort := context.WithCancel(context.WithoutCancel(ctx))
+	defer abort() // which alone ends upgraded connections
+	g := &gateway{Config: c, suffix: "." + c.Domain, proxy: newProxy(c.Endpoints, c.Log)}
+	defer g.proxy.close()
+	server := &http.Server{
+		Handler:           g,
+		TLSConfig:         c.TLS.Clone(),
+		BaseContext:       func(net.Listener) context.Context { return requests },
+		ReadHeaderTimeout: headerTimeout,
+		IdleTimeout:       idleTimeout,
+		ErrorLog:          log.New(serverLog{c.Log}, "", 0),
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.ServeTLS(listener, "", "") }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	stopping, cancel := context.WithTimeout(requests, shutdownTimeout)
+	defer cancel()
+	if server.Shutdown(stopping) != nil {
+		_ = server.Close() // it can only fail to close the listener again
+	}
+	<-failed
+	return nil
+}
+
+// serverLog keeps what strangers do to a public port from filling the log.
+type serverLog struct{ log *slog.Logger }
+
+func (l serverLog) Write(line []byte) (int, error) {
+	if text := strings.TrimSpace(string(line)); strings.Contains(text, "panic serving") || strings.Contains(text, "Accept error") {
+		l.log.Error("gateway", "error", text)
+	} else {
+		l.log.Debug("gateway", "error", text)
+	}
+	return len(line), nil
+}
+
+type gateway struct {
+	Config
+	suffix string
+	proxy  *proxy
+}
+
+func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	status, err := g.lookup(r)
+	if err == nil {
+		err = g.admit(r, status)
+	}
+	switch {
+	case errors.Is(err, model.ErrNotFound):
+		refuse(w, r, unknown, "no endpoint has this host name; `berth job get` lists a job's URLs")
+	case errors.Is(err, errNoToken):
+		refuse(w, r, unauthenticated, err.Error())
+	case errors.Is(err, errNoRole):
+		refuse(w, r, forbidden, err.Error())
+	case err != nil:
+		if r.Context().Err() == nil {
+			g.Log.Error("gateway", "error", err)
+		}
+		refuse(w, r, internal, "the server cannot look this endpoint up; its log says why")
+	case status.State != endpoints.Serving:
+		refuse(w, r, state(status.State), status.Reason)
+	default:
+		g.proxy.serve(w, r, status)
+	}
+}
+
+func (g *gateway) lookup(r *http.Request) (endpoints.Status, error) {
+	host, _, _ := strings.Cut(r.Host, ":")
+	id, below := strings.CutSuffix(strings.TrimSuffix(strings.ToLower(host), "."), g.suffix)
+	if !below || strings.Contains(id, ".") {
+		return endpoints.Status{}, model.ErrNotFound
+	}
+	return g.Endpoints.Lookup(r.Context(), id)
+}

@@ -21,15 +21,170 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-type ForwardRequest struct {
+// An OpPort is a TCP port of an op.
+type OpPort struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The job's id, or a unique start of it.
+	Job string `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	// If empty, the job's only op, else the only one that exposes the port, else the
+	// only one that is running.
+	Op            string `protobuf:"bytes,2,opt,name=op,proto3" json:"op,omitempty"`
+	Port          uint32 `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OpPort) Reset() {
+	*x = OpPort{}
+	mi := &file_berth_v1_endpoint_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OpPort) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OpPort) ProtoMessage() {}
+
+func (x *OpPort) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_endpoint_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OpPort.ProtoReflect.Descriptor instead.
+func (*OpPort) Descriptor() ([]byte, []int) {
+	return file_berth_v1_endpoint_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *OpPort) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *OpPort) GetOp() string {
+	if x != nil {
+		return x.Op
+	}
+	return ""
+}
+
+func (x *OpPort) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+type FindPortRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Port          *OpPort                `protobuf:"bytes,1,opt,name=port,proto3" json:"port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindPortRequest) Reset() {
+	*x = FindPortRequest{}
+	mi := &file_berth_v1_endpoint_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindPortRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindPortRequest) ProtoMessage() {}
+
+func (x *FindPortRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_endpoint_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindPortRequest.ProtoReflect.Descriptor instead.
+func (*FindPortRequest) Descriptor() ([]byte, []int) {
+	return file_berth_v1_endpoint_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *FindPortRequest) GetPort() *OpPort {
+	if x != nil {
+		return x.Port
+	}
+	return nil
+}
+
+type FindPortResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Port          *OpPort                `protobuf:"bytes,1,opt,name=port,proto3" json:"port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindPortResponse) Reset() {
+	*x = FindPortResponse{}
+	mi := &file_berth_v1_endpoint_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindPortResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindPortResponse) ProtoMessage() {}
+
+func (x *FindPortResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_endpoint_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindPortResponse.ProtoReflect.Descriptor instead.
+func (*FindPortResponse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_endpoint_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *FindPortResponse) GetPort() *OpPort {
+	if x != nil {
+		return x.Port
+	}
+	return nil
+}
+
+type ForwardRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Read in the first message only.
+	Port          *OpPort `protobuf:"bytes,1,opt,name=port,proto3" json:"port,omitempty"`
+	Data          []byte  `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ForwardRequest) Reset() {
 	*x = ForwardRequest{}
-	mi := &file_berth_v1_endpoint_proto_msgTypes[0]
+	mi := &file_berth_v1_endpoint_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41,7 +196,7 @@ func (x *ForwardRequest) String() string {
 func (*ForwardRequest) ProtoMessage() {}
 
 func (x *ForwardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_endpoint_proto_msgTypes[0]
+	mi := &file_berth_v1_endpoint_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -54,18 +209,35 @@ func (x *ForwardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardRequest.ProtoReflect.Descriptor instead.
 func (*ForwardRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_endpoint_proto_rawDescGZIP(), []int{0}
+	return file_berth_v1_endpoint_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ForwardRequest) GetPort() *OpPort {
+	if x != nil {
+		return x.Port
+	}
+	return nil
+}
+
+func (x *ForwardRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
 }
 
 type ForwardResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Data  []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	// The op will send no more, though it may still read.
+	End           bool `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ForwardResponse) Reset() {
 	*x = ForwardResponse{}
-	mi := &file_berth_v1_endpoint_proto_msgTypes[1]
+	mi := &file_berth_v1_endpoint_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -77,7 +249,7 @@ func (x *ForwardResponse) String() string {
 func (*ForwardResponse) ProtoMessage() {}
 
 func (x *ForwardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_endpoint_proto_msgTypes[1]
+	mi := &file_berth_v1_endpoint_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -90,17 +262,44 @@ func (x *ForwardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardResponse.ProtoReflect.Descriptor instead.
 func (*ForwardResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_endpoint_proto_rawDescGZIP(), []int{1}
+	return file_berth_v1_endpoint_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ForwardResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *ForwardResponse) GetEnd() bool {
+	if x != nil {
+		return x.End
+	}
+	return false
 }
 
 var File_berth_v1_endpoint_proto protoreflect.FileDescriptor
 
 const file_berth_v1_endpoint_proto_rawDesc = "" +
 	"\n" +
-	"\x17berth/v1/endpoint.proto\x12\bberth.v1\"\x10\n" +
-	"\x0eForwardRequest\"\x11\n" +
-	"\x0fForwardResponse2U\n" +
-	"\x0fEndpointService\x12B\n" +
+	"\x17berth/v1/endpoint.proto\x12\bberth.v1\">\n" +
+	"\x06OpPort\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12\x0e\n" +
+	"\x02op\x18\x02 \x01(\tR\x02op\x12\x12\n" +
+	"\x04port\x18\x03 \x01(\rR\x04port\"7\n" +
+	"\x0fFindPortRequest\x12$\n" +
+	"\x04port\x18\x01 \x01(\v2\x10.berth.v1.OpPortR\x04port\"8\n" +
+	"\x10FindPortResponse\x12$\n" +
+	"\x04port\x18\x01 \x01(\v2\x10.berth.v1.OpPortR\x04port\"J\n" +
+	"\x0eForwardRequest\x12$\n" +
+	"\x04port\x18\x01 \x01(\v2\x10.berth.v1.OpPortR\x04port\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"7\n" +
+	"\x0fForwardResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\bR\x03end2\x98\x01\n" +
+	"\x0fEndpointService\x12A\n" +
+	"\bFindPort\x12\x19.berth.v1.FindPortRequest\x1a\x1a.berth.v1.FindPortResponse\x12B\n" +
 	"\aForward\x12\x18.berth.v1.ForwardRequest\x1a\x19.berth.v1.ForwardResponse(\x010\x01B5Z3github.com/berth/berth/gen/berth/v1;berthv1b\x06proto3"
 
 var (
@@ -115,19 +314,27 @@ func file_berth_v1_endpoint_proto_rawDescGZIP() []byte {
 	return file_berth_v1_endpoint_proto_rawDescData
 }
 
-var file_berth_v1_endpoint_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_berth_v1_endpoint_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_berth_v1_endpoint_proto_goTypes = []any{
-	(*ForwardRequest)(nil),  // 0: berth.v1.ForwardRequest
-	(*ForwardResponse)(nil), // 1: berth.v1.ForwardResponse
+	(*OpPort)(nil),           // 0: berth.v1.OpPort
+	(*FindPortRequest)(nil),  // 1: berth.v1.FindPortRequest
+	(*FindPortResponse)(nil), // 2: berth.v1.FindPortResponse
+	(*ForwardRequest)(nil),   // 3: berth.v1.ForwardRequest
+	(*ForwardResponse)(nil),  // 4: berth.v1.ForwardResponse
 }
 var file_berth_v1_endpoint_proto_depIdxs = []int32{
-	0, // 0: berth.v1.EndpointService.Forward:input_type -> berth.v1.ForwardRequest
-	1, // 1: berth.v1.EndpointService.Forward:output_type -> berth.v1.ForwardResponse
-	1, // [1:2] is the sub-list for method output_type
-	0, // [0:1] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	0, // 0: berth.v1.FindPortRequest.port:type_name -> berth.v1.OpPort
+	0, // 1: berth.v1.FindPortResponse.port:type_name -> berth.v1.OpPort
+	0, // 2: berth.v1.ForwardRequest.port:type_name -> berth.v1.OpPort
+	1, // 3: berth.v1.EndpointService.FindPort:input_type -> berth.v1.FindPortRequest
+	3, // 4: berth.v1.EndpointService.Forward:input_type -> berth.v1.ForwardRequest
+	2, // 5: berth.v1.EndpointService.FindPort:output_type -> berth.v1.FindPortResponse
+	4, // 6: berth.v1.EndpointService.Forward:output_type -> berth.v1.ForwardResponse
+	5, // [5:7] is the sub-list for method output_type
+	3, // [3:5] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_berth_v1_endpoint_proto_init() }
@@ -141,7 +348,7 @@ func file_berth_v1_endpoint_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_v1_endpoint_proto_rawDesc), len(file_berth_v1_endpoint_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,19 +1,87 @@
+// Package authority gives the server's listeners their certificates: the
+// operator's, or ones signed by the cluster's own authority, whose key is sealed
+// in the store and never leaves the server.
 package authority
 
 import (
 	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
 	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"fmt"
+	"slices"
+	"time"
 
 	"github.com/berth/berth/internal/store"
 )
 
-// STUB
-type Authority struct{}
+const (
+	authorityLife = 20 * 365 * 24 * time.Hour
+	// clockSkew is how far a client's clock may be behind.
+	clockSkew = 24 * time.Hour
+)
 
-func Open(ctx context.Context, s *store.Store) (*Authority, error) { return &Authority{}, nil }
-func (a *Authority) PEM() string                                   { return "" }
+// An Authority is the cluster's certificate authority.
+type Authority struct {
+	root tls.Certificate
+	now  func() time.Time
+}
 
-// ServerTLS serves the operator's certificate if certFile is set, and else its own for the domain, the names below it and the listener's addresses.
+// Open returns the cluster's authority, and makes it on first use.
+func Open(ctx context.Context, s *store.Store) (*Authority, error) {
+	stored, err := s.Key(ctx, "authority", newRoot)
+	if err != nil {
+		return nil, err
+	}
+	root, err := tls.X509KeyPair(stored, stored)
+	if err != nil {
+		return nil, fmt.Errorf("read the certificate authority: %w", err)
+	}
+	return &Authority{root: root, now: time.Now}, nil
+}
+
+// newRoot returns a certificate and its key as PEM, to be stored as one.
+func newRoot() ([]byte, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	now := time.Now()
+	template := &x509.Certificate{
+		// Trust stores find an authority by its name, and may hold several clusters'.
+		Subject:   pkix.Name{Organization: []string{"Berth"}, CommonName: "Berth authority " + rand.Text()[:8]},
+		NotBefore: now.Add(-clockSkew), NotAfter: now.Add(authorityLife),
+		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true,
+		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
+	}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	if err != nil {
+		return nil, err
+	}
+	private, err := x509.MarshalPKCS8PrivateKey(key)
+	return slices.Concat(encode("CERTIFICATE", certificate), encode("PRIVATE KEY", private)), err
+}
+
+func encode(kind string, der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})
+}
+
+// PEM returns the certificate that clients must trust.
+func (a *Authority) PEM() string { return string(encode("CERTIFICATE", a.root.Certificate[0])) }
+
+// ServerTLS serves the operator's certificate if certFile is set, and else its own
+// for the domain, the names directly below it and the address that was dialled.
 func (a *Authority) ServerTLS(domain, certFile, keyFile string) (*tls.Config, error) {
-	return &tls.Config{}, nil
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if certFile == "" {
+		config.GetCertificate = (&mint{authority: a, domain: domain}).certificate
+		return config, nil
+	}
+	files := &keyPair{domain: domain, certFile: certFile, keyFile: keyFile, now: a.now}
+	config.GetCertificate = files.certificate
+	return config, files.refresh()
 }

@@ -33,13 +33,26 @@ const (
 // reflection-formatted method names, remove the leading slash and convert the remaining slash to a
 // period.
 const (
+	// EndpointServiceFindPortProcedure is the fully-qualified name of the EndpointService's FindPort
+	// RPC.
+	EndpointServiceFindPortProcedure = "/berth.v1.EndpointService/FindPort"
 	// EndpointServiceForwardProcedure is the fully-qualified name of the EndpointService's Forward RPC.
 	EndpointServiceForwardProcedure = "/berth.v1.EndpointService/Forward"
 )
 
 // EndpointServiceClient is a client for the berth.v1.EndpointService service.
 type EndpointServiceClient interface {
-	// Forward carries one TCP connection. It needs HTTP/2.
+	// FindPort completes a port's job and op, without connecting to it.
+	//
+	// NOT_FOUND: no such job or op. INVALID_ARGUMENT: not a port, or several ops
+	// could be meant. FAILED_PRECONDITION: the job has ended.
+	FindPort(context.Context, *v1.FindPortRequest) (*v1.FindPortResponse, error)
+	// Forward carries one TCP connection. It needs HTTP/2. The first request names
+	// the port, and the first response says that it has accepted. Closing the
+	// request stream closes only that direction.
+	//
+	// Errors are those of FindPort, and UNAVAILABLE if the op does not run yet, does
+	// not accept the connection or breaks it.
 	Forward(context.Context) (*connect.BidiStreamForClientSimple[v1.ForwardRequest, v1.ForwardResponse], error)
 }
 
@@ -54,6 +67,12 @@ func NewEndpointServiceClient(httpClient connect.HTTPClient, baseURL string, opt
 	baseURL = strings.TrimRight(baseURL, "/")
 	endpointServiceMethods := v1.File_berth_v1_endpoint_proto.Services().ByName("EndpointService").Methods()
 	return &endpointServiceClient{
+		findPort: connect.NewClient[v1.FindPortRequest, v1.FindPortResponse](
+			httpClient,
+			baseURL+EndpointServiceFindPortProcedure,
+			connect.WithSchema(endpointServiceMethods.ByName("FindPort")),
+			connect.WithClientOptions(opts...),
+		),
 		forward: connect.NewClient[v1.ForwardRequest, v1.ForwardResponse](
 			httpClient,
 			baseURL+EndpointServiceForwardProcedure,
@@ -65,7 +84,17 @@ func NewEndpointServiceClient(httpClient connect.HTTPClient, baseURL string, opt
 
 // endpointServiceClient implements EndpointServiceClient.
 type endpointServiceClient struct {
-	forward *connect.Client[v1.ForwardRequest, v1.ForwardResponse]
+	findPort *connect.Client[v1.FindPortRequest, v1.FindPortResponse]
+	forward  *connect.Client[v1.ForwardRequest, v1.ForwardResponse]
+}
+
+// FindPort calls berth.v1.EndpointService.FindPort.
+func (c *endpointServiceClient) FindPort(ctx context.Context, req *v1.FindPortRequest) (*v1.FindPortResponse, error) {
+	response, err := c.findPort.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Forward calls berth.v1.EndpointService.Forward.
@@ -75,7 +104,17 @@ func (c *endpointServiceClient) Forward(ctx context.Context) (*connect.BidiStrea
 
 // EndpointServiceHandler is an implementation of the berth.v1.EndpointService service.
 type EndpointServiceHandler interface {
-	// Forward carries one TCP connection. It needs HTTP/2.
+	// FindPort completes a port's job and op, without connecting to it.
+	//
+	// NOT_FOUND: no such job or op. INVALID_ARGUMENT: not a port, or several ops
+	// could be meant. FAILED_PRECONDITION: the job has ended.
+	FindPort(context.Context, *v1.FindPortRequest) (*v1.FindPortResponse, error)
+	// Forward carries one TCP connection. It needs HTTP/2. The first request names
+	// the port, and the first response says that it has accepted. Closing the
+	// request stream closes only that direction.
+	//
+	// Errors are those of FindPort, and UNAVAILABLE if the op does not run yet, does
+	// not accept the connection or breaks it.
 	Forward(context.Context, *connect.BidiStream[v1.ForwardRequest, v1.ForwardResponse]) error
 }
 
@@ -86,6 +125,12 @@ type EndpointServiceHandler interface {
 // and JSON codecs. They also support gzip compression.
 func NewEndpointServiceHandler(svc EndpointServiceHandler, opts ...connect.HandlerOption) (string, http.Handler) {
 	endpointServiceMethods := v1.File_berth_v1_endpoint_proto.Services().ByName("EndpointService").Methods()
+	endpointServiceFindPortHandler := connect.NewUnaryHandlerSimple(
+		EndpointServiceFindPortProcedure,
+		svc.FindPort,
+		connect.WithSchema(endpointServiceMethods.ByName("FindPort")),
+		connect.WithHandlerOptions(opts...),
+	)
 	endpointServiceForwardHandler := connect.NewBidiStreamHandler(
 		EndpointServiceForwardProcedure,
 		svc.Forward,
@@ -94,6 +139,8 @@ func NewEndpointServiceHandler(svc EndpointServiceHandler, opts ...connect.Handl
 	)
 	return "/berth.v1.EndpointService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
+		case EndpointServiceFindPortProcedure:
+			endpointServiceFindPortHandler.ServeHTTP(w, r)
 		case EndpointServiceForwardProcedure:
 			endpointServiceForwardHandler.ServeHTTP(w, r)
 		default:
@@ -104,6 +151,10 @@ func NewEndpointServiceHandler(svc EndpointServiceHandler, opts ...connect.Handl
 
 // UnimplementedEndpointServiceHandler returns CodeUnimplemented from all methods.
 type UnimplementedEndpointServiceHandler struct{}
+
+func (UnimplementedEndpointServiceHandler) FindPort(context.Context, *v1.FindPortRequest) (*v1.FindPortResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.EndpointService.FindPort is not implemented"))
+}
 
 func (UnimplementedEndpointServiceHandler) Forward(context.Context, *connect.BidiStream[v1.ForwardRequest, v1.ForwardResponse]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.EndpointService.Forward is not implemented"))
