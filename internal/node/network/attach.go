@@ -30,6 +30,7 @@ type Attachment struct {
 // resolves to. Repeating Attach cuts off the earlier namespace and gives its
 // address to the new one.
 func (m *Manager) Attach(network string, task int, names []string) (Attachment, error) {
+	defer m.attaching.enter()()
 	a, err := m.attach(network, task, names)
 	if err != nil {
 		return Attachment{}, fmt.Errorf("attach task %d to network %s: %w", task, network, err)
@@ -108,6 +109,7 @@ func permanentNeighbour(link int, address netip.Addr) *netlink.Neigh {
 // Detach takes a task out of its network. Its names stop resolving at once, and
 // its interface is gone on return. It may be repeated.
 func (m *Manager) Detach(network string, task int) error {
+	defer m.detaching.enter()()
 	done, err := m.turns.forTask(network, task)
 	if err != nil {
 		return err

@@ -44,15 +44,16 @@ type uplink interface {
 
 // Manager attaches tasks to networks. It is safe for concurrent use.
 type Manager struct {
-	holder     *holder.Holder
-	log        *slog.Logger
-	hub        *hub
-	uplink     uplink
-	registry   *registry
-	records    *records
-	turns      *turns
-	dns        *dnsServer
-	pingGroups string
+	holder               *holder.Holder
+	log                  *slog.Logger
+	hub                  *hub
+	uplink               uplink
+	registry             *registry
+	records              *records
+	turns                *turns
+	attaching, detaching gate
+	dns                  *dnsServer
+	pingGroups           string
 
 	changed chan struct{} // asks for a refresh
 	stop    context.CancelFunc
@@ -72,7 +73,7 @@ func Open(c Config) (*Manager, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	m := &Manager{
 		holder: c.Holder, log: cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
-		turns: newTurns(), pingGroups: pingGroups(), changed: make(chan struct{}, 1), stop: stop,
+		turns: newTurns(), attaching: newGate(), detaching: newGate(), pingGroups: pingGroups(), changed: make(chan struct{}, 1), stop: stop,
 	}
 	m.close = sync.OnceValue(m.release)
 	if err := m.open(ctx, c); err != nil {

@@ -71,3 +71,14 @@ func (t *turns) close() {
 		t.ended.Wait()
 	}
 }
+
+// A gate bounds the calls under way. Each takes a thread and, for netlink's
+// buffer, a large stack, so a thousand at once would take hundreds of megabytes.
+type gate chan struct{}
+
+func newGate() gate { return make(gate, 16) }
+
+func (g gate) enter() (leave func()) {
+	g <- struct{}{}
+	return func() { <-g }
+}
