@@ -86,9 +86,10 @@ func (l *lab) runc(ctx context.Context, args ...string) ([]string, error) {
 		return nil, err
 	}
 	spec.Process.Args, spec.Process.Terminal = args, false
+	spec.Linux.CgroupsPath = filepath.Join(l.cgroup, "runc")
 	if text, err = json.Marshal(spec); err != nil {
 		return nil, err
 	}
-	command := []string{"env", "runc", "--root", l.path("runc"), "run", "--bundle", l.dir, filepath.Base(l.dir)}
+	command := []string{"env", "runc", "--root", l.path("runc"), "run", "--bundle", l.dir, "bare"}
 	return command, os.WriteFile(l.path("config.json"), text, 0o600)
 }
