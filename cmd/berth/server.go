@@ -118,6 +118,7 @@ func (s *server) startControl(ctx context.Context) (err error) {
 	if api.Files, err = files.Open(s.path("files")); err != nil {
 		return err
 	}
+	s.background(func(ctx context.Context) error { return api.Files.Run(ctx, s.store.Job, s.log) })
 	if api.Authority, err = authority.Open(ctx, s.store); err != nil {
 		return err
 	}

@@ -71,6 +71,8 @@ type Volume struct {
 	AsIs bool
 	// OpenIfNew gives a volume that is still empty to the task's user.
 	OpenIfNew bool
+	// Shared lets the task's user change all that Source holds.
+	Shared bool
 }
 
 // An Overlay shows directories of the host, merged, at Path. They are never

@@ -33,13 +33,45 @@ const (
 // reflection-formatted method names, remove the leading slash and convert the remaining slash to a
 // period.
 const (
+	// FileServicePutTreeProcedure is the fully-qualified name of the FileService's PutTree RPC.
+	FileServicePutTreeProcedure = "/berth.v1.FileService/PutTree"
+	// FileServicePutContentsProcedure is the fully-qualified name of the FileService's PutContents RPC.
+	FileServicePutContentsProcedure = "/berth.v1.FileService/PutContents"
+	// FileServiceListOutputsProcedure is the fully-qualified name of the FileService's ListOutputs RPC.
+	FileServiceListOutputsProcedure = "/berth.v1.FileService/ListOutputs"
+	// FileServiceReadOutputProcedure is the fully-qualified name of the FileService's ReadOutput RPC.
+	FileServiceReadOutputProcedure = "/berth.v1.FileService/ReadOutput"
+	// FileServiceCreateVolumeProcedure is the fully-qualified name of the FileService's CreateVolume
+	// RPC.
+	FileServiceCreateVolumeProcedure = "/berth.v1.FileService/CreateVolume"
 	// FileServiceListVolumesProcedure is the fully-qualified name of the FileService's ListVolumes RPC.
 	FileServiceListVolumesProcedure = "/berth.v1.FileService/ListVolumes"
+	// FileServiceGetVolumeProcedure is the fully-qualified name of the FileService's GetVolume RPC.
+	FileServiceGetVolumeProcedure = "/berth.v1.FileService/GetVolume"
+	// FileServiceRemoveVolumeProcedure is the fully-qualified name of the FileService's RemoveVolume
+	// RPC.
+	FileServiceRemoveVolumeProcedure = "/berth.v1.FileService/RemoveVolume"
 )
 
 // FileServiceClient is a client for the berth.v1.FileService service.
 type FileServiceClient interface {
+	// PutTree gives INVALID_ARGUMENT for a malformed tree, and for one with over
+	// 250,000 entries, 32 MiB of names or 32 GiB of contents.
+	PutTree(context.Context) (*connect.ClientStreamForClientSimple[v1.PutTreeRequest, v1.PutTreeResponse], error)
+	// PutContents returns once the contents are durable. It gives INVALID_ARGUMENT
+	// if one does not match its entry. Much of a failed upload may have been kept.
+	PutContents(context.Context) (*connect.ClientStreamForClientSimple[v1.PutContentsRequest, v1.PutContentsResponse], error)
+	// ListOutputs lists the ops of a job's latest attempt that have an output directory.
+	ListOutputs(context.Context, *v1.ListOutputsRequest) (*v1.ListOutputsResponse, error)
+	// ReadOutput sends a tar, whose names and links a container chose. It gives
+	// NOT_FOUND unless the output has been kept.
+	ReadOutput(context.Context, *v1.ReadOutputRequest) (*connect.ServerStreamForClient[v1.ReadOutputResponse], error)
+	// CreateVolume leaves a volume that exists as it is.
+	CreateVolume(context.Context, *v1.CreateVolumeRequest) (*v1.CreateVolumeResponse, error)
 	ListVolumes(context.Context, *v1.ListVolumesRequest) (*v1.ListVolumesResponse, error)
+	GetVolume(context.Context, *v1.GetVolumeRequest) (*v1.GetVolumeResponse, error)
+	// RemoveVolume gives NOT_FOUND, or FAILED_PRECONDITION if a job uses the volume.
+	RemoveVolume(context.Context, *v1.RemoveVolumeRequest) (*v1.RemoveVolumeResponse, error)
 }
 
 // NewFileServiceClient constructs a client for the berth.v1.FileService service. By default, it
@@ -53,10 +85,52 @@ func NewFileServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 	baseURL = strings.TrimRight(baseURL, "/")
 	fileServiceMethods := v1.File_berth_v1_file_proto.Services().ByName("FileService").Methods()
 	return &fileServiceClient{
+		putTree: connect.NewClient[v1.PutTreeRequest, v1.PutTreeResponse](
+			httpClient,
+			baseURL+FileServicePutTreeProcedure,
+			connect.WithSchema(fileServiceMethods.ByName("PutTree")),
+			connect.WithClientOptions(opts...),
+		),
+		putContents: connect.NewClient[v1.PutContentsRequest, v1.PutContentsResponse](
+			httpClient,
+			baseURL+FileServicePutContentsProcedure,
+			connect.WithSchema(fileServiceMethods.ByName("PutContents")),
+			connect.WithClientOptions(opts...),
+		),
+		listOutputs: connect.NewClient[v1.ListOutputsRequest, v1.ListOutputsResponse](
+			httpClient,
+			baseURL+FileServiceListOutputsProcedure,
+			connect.WithSchema(fileServiceMethods.ByName("ListOutputs")),
+			connect.WithClientOptions(opts...),
+		),
+		readOutput: connect.NewClient[v1.ReadOutputRequest, v1.ReadOutputResponse](
+			httpClient,
+			baseURL+FileServiceReadOutputProcedure,
+			connect.WithSchema(fileServiceMethods.ByName("ReadOutput")),
+			connect.WithClientOptions(opts...),
+		),
+		createVolume: connect.NewClient[v1.CreateVolumeRequest, v1.CreateVolumeResponse](
+			httpClient,
+			baseURL+FileServiceCreateVolumeProcedure,
+			connect.WithSchema(fileServiceMethods.ByName("CreateVolume")),
+			connect.WithClientOptions(opts...),
+		),
 		listVolumes: connect.NewClient[v1.ListVolumesRequest, v1.ListVolumesResponse](
 			httpClient,
 			baseURL+FileServiceListVolumesProcedure,
 			connect.WithSchema(fileServiceMethods.ByName("ListVolumes")),
+			connect.WithClientOptions(opts...),
+		),
+		getVolume: connect.NewClient[v1.GetVolumeRequest, v1.GetVolumeResponse](
+			httpClient,
+			baseURL+FileServiceGetVolumeProcedure,
+			connect.WithSchema(fileServiceMethods.ByName("GetVolume")),
+			connect.WithClientOptions(opts...),
+		),
+		removeVolume: connect.NewClient[v1.RemoveVolumeRequest, v1.RemoveVolumeResponse](
+			httpClient,
+			baseURL+FileServiceRemoveVolumeProcedure,
+			connect.WithSchema(fileServiceMethods.ByName("RemoveVolume")),
 			connect.WithClientOptions(opts...),
 		),
 	}
@@ -64,7 +138,47 @@ func NewFileServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 
 // fileServiceClient implements FileServiceClient.
 type fileServiceClient struct {
-	listVolumes *connect.Client[v1.ListVolumesRequest, v1.ListVolumesResponse]
+	putTree      *connect.Client[v1.PutTreeRequest, v1.PutTreeResponse]
+	putContents  *connect.Client[v1.PutContentsRequest, v1.PutContentsResponse]
+	listOutputs  *connect.Client[v1.ListOutputsRequest, v1.ListOutputsResponse]
+	readOutput   *connect.Client[v1.ReadOutputRequest, v1.ReadOutputResponse]
+	createVolume *connect.Client[v1.CreateVolumeRequest, v1.CreateVolumeResponse]
+	listVolumes  *connect.Client[v1.ListVolumesRequest, v1.ListVolumesResponse]
+	getVolume    *connect.Client[v1.GetVolumeRequest, v1.GetVolumeResponse]
+	removeVolume *connect.Client[v1.RemoveVolumeRequest, v1.RemoveVolumeResponse]
+}
+
+// PutTree calls berth.v1.FileService.PutTree.
+func (c *fileServiceClient) PutTree(ctx context.Context) (*connect.ClientStreamForClientSimple[v1.PutTreeRequest, v1.PutTreeResponse], error) {
+	return c.putTree.CallClientStreamSimple(ctx)
+}
+
+// PutContents calls berth.v1.FileService.PutContents.
+func (c *fileServiceClient) PutContents(ctx context.Context) (*connect.ClientStreamForClientSimple[v1.PutContentsRequest, v1.PutContentsResponse], error) {
+	return c.putContents.CallClientStreamSimple(ctx)
+}
+
+// ListOutputs calls berth.v1.FileService.ListOutputs.
+func (c *fileServiceClient) ListOutputs(ctx context.Context, req *v1.ListOutputsRequest) (*v1.ListOutputsResponse, error) {
+	response, err := c.listOutputs.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ReadOutput calls berth.v1.FileService.ReadOutput.
+func (c *fileServiceClient) ReadOutput(ctx context.Context, req *v1.ReadOutputRequest) (*connect.ServerStreamForClient[v1.ReadOutputResponse], error) {
+	return c.readOutput.CallServerStream(ctx, connect.NewRequest(req))
+}
+
+// CreateVolume calls berth.v1.FileService.CreateVolume.
+func (c *fileServiceClient) CreateVolume(ctx context.Context, req *v1.CreateVolumeRequest) (*v1.CreateVolumeResponse, error) {
+	response, err := c.createVolume.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // ListVolumes calls berth.v1.FileService.ListVolumes.
@@ -76,9 +190,43 @@ func (c *fileServiceClient) ListVolumes(ctx context.Context, req *v1.ListVolumes
 	return nil, err
 }
 
+// GetVolume calls berth.v1.FileService.GetVolume.
+func (c *fileServiceClient) GetVolume(ctx context.Context, req *v1.GetVolumeRequest) (*v1.GetVolumeResponse, error) {
+	response, err := c.getVolume.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RemoveVolume calls berth.v1.FileService.RemoveVolume.
+func (c *fileServiceClient) RemoveVolume(ctx context.Context, req *v1.RemoveVolumeRequest) (*v1.RemoveVolumeResponse, error) {
+	response, err := c.removeVolume.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // FileServiceHandler is an implementation of the berth.v1.FileService service.
 type FileServiceHandler interface {
+	// PutTree gives INVALID_ARGUMENT for a malformed tree, and for one with over
+	// 250,000 entries, 32 MiB of names or 32 GiB of contents.
+	PutTree(context.Context, *connect.ClientStream[v1.PutTreeRequest]) (*v1.PutTreeResponse, error)
+	// PutContents returns once the contents are durable. It gives INVALID_ARGUMENT
+	// if one does not match its entry. Much of a failed upload may have been kept.
+	PutContents(context.Context, *connect.ClientStream[v1.PutContentsRequest]) (*v1.PutContentsResponse, error)
+	// ListOutputs lists the ops of a job's latest attempt that have an output directory.
+	ListOutputs(context.Context, *v1.ListOutputsRequest) (*v1.ListOutputsResponse, error)
+	// ReadOutput sends a tar, whose names and links a container chose. It gives
+	// NOT_FOUND unless the output has been kept.
+	ReadOutput(context.Context, *v1.ReadOutputRequest, *connect.ServerStream[v1.ReadOutputResponse]) error
+	// CreateVolume leaves a volume that exists as it is.
+	CreateVolume(context.Context, *v1.CreateVolumeRequest) (*v1.CreateVolumeResponse, error)
 	ListVolumes(context.Context, *v1.ListVolumesRequest) (*v1.ListVolumesResponse, error)
+	GetVolume(context.Context, *v1.GetVolumeRequest) (*v1.GetVolumeResponse, error)
+	// RemoveVolume gives NOT_FOUND, or FAILED_PRECONDITION if a job uses the volume.
+	RemoveVolume(context.Context, *v1.RemoveVolumeRequest) (*v1.RemoveVolumeResponse, error)
 }
 
 // NewFileServiceHandler builds an HTTP handler from the service implementation. It returns the path
@@ -88,16 +236,72 @@ type FileServiceHandler interface {
 // and JSON codecs. They also support gzip compression.
 func NewFileServiceHandler(svc FileServiceHandler, opts ...connect.HandlerOption) (string, http.Handler) {
 	fileServiceMethods := v1.File_berth_v1_file_proto.Services().ByName("FileService").Methods()
+	fileServicePutTreeHandler := connect.NewClientStreamHandlerSimple(
+		FileServicePutTreeProcedure,
+		svc.PutTree,
+		connect.WithSchema(fileServiceMethods.ByName("PutTree")),
+		connect.WithHandlerOptions(opts...),
+	)
+	fileServicePutContentsHandler := connect.NewClientStreamHandlerSimple(
+		FileServicePutContentsProcedure,
+		svc.PutContents,
+		connect.WithSchema(fileServiceMethods.ByName("PutContents")),
+		connect.WithHandlerOptions(opts...),
+	)
+	fileServiceListOutputsHandler := connect.NewUnaryHandlerSimple(
+		FileServiceListOutputsProcedure,
+		svc.ListOutputs,
+		connect.WithSchema(fileServiceMethods.ByName("ListOutputs")),
+		connect.WithHandlerOptions(opts...),
+	)
+	fileServiceReadOutputHandler := connect.NewServerStreamHandlerSimple(
+		FileServiceReadOutputProcedure,
+		svc.ReadOutput,
+		connect.WithSchema(fileServiceMethods.ByName("ReadOutput")),
+		connect.WithHandlerOptions(opts...),
+	)
+	fileServiceCreateVolumeHandler := connect.NewUnaryHandlerSimple(
+		FileServiceCreateVolumeProcedure,
+		svc.CreateVolume,
+		connect.WithSchema(fileServiceMethods.ByName("CreateVolume")),
+		connect.WithHandlerOptions(opts...),
+	)
 	fileServiceListVolumesHandler := connect.NewUnaryHandlerSimple(
 		FileServiceListVolumesProcedure,
 		svc.ListVolumes,
 		connect.WithSchema(fileServiceMethods.ByName("ListVolumes")),
 		connect.WithHandlerOptions(opts...),
 	)
+	fileServiceGetVolumeHandler := connect.NewUnaryHandlerSimple(
+		FileServiceGetVolumeProcedure,
+		svc.GetVolume,
+		connect.WithSchema(fileServiceMethods.ByName("GetVolume")),
+		connect.WithHandlerOptions(opts...),
+	)
+	fileServiceRemoveVolumeHandler := connect.NewUnaryHandlerSimple(
+		FileServiceRemoveVolumeProcedure,
+		svc.RemoveVolume,
+		connect.WithSchema(fileServiceMethods.ByName("RemoveVolume")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/berth.v1.FileService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
+		case FileServicePutTreeProcedure:
+			fileServicePutTreeHandler.ServeHTTP(w, r)
+		case FileServicePutContentsProcedure:
+			fileServicePutContentsHandler.ServeHTTP(w, r)
+		case FileServiceListOutputsProcedure:
+			fileServiceListOutputsHandler.ServeHTTP(w, r)
+		case FileServiceReadOutputProcedure:
+			fileServiceReadOutputHandler.ServeHTTP(w, r)
+		case FileServiceCreateVolumeProcedure:
+			fileServiceCreateVolumeHandler.ServeHTTP(w, r)
 		case FileServiceListVolumesProcedure:
 			fileServiceListVolumesHandler.ServeHTTP(w, r)
+		case FileServiceGetVolumeProcedure:
+			fileServiceGetVolumeHandler.ServeHTTP(w, r)
+		case FileServiceRemoveVolumeProcedure:
+			fileServiceRemoveVolumeHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -107,6 +311,34 @@ func NewFileServiceHandler(svc FileServiceHandler, opts ...connect.HandlerOption
 // UnimplementedFileServiceHandler returns CodeUnimplemented from all methods.
 type UnimplementedFileServiceHandler struct{}
 
+func (UnimplementedFileServiceHandler) PutTree(context.Context, *connect.ClientStream[v1.PutTreeRequest]) (*v1.PutTreeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.FileService.PutTree is not implemented"))
+}
+
+func (UnimplementedFileServiceHandler) PutContents(context.Context, *connect.ClientStream[v1.PutContentsRequest]) (*v1.PutContentsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.FileService.PutContents is not implemented"))
+}
+
+func (UnimplementedFileServiceHandler) ListOutputs(context.Context, *v1.ListOutputsRequest) (*v1.ListOutputsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.FileService.ListOutputs is not implemented"))
+}
+
+func (UnimplementedFileServiceHandler) ReadOutput(context.Context, *v1.ReadOutputRequest, *connect.ServerStream[v1.ReadOutputResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.FileService.ReadOutput is not implemented"))
+}
+
+func (UnimplementedFileServiceHandler) CreateVolume(context.Context, *v1.CreateVolumeRequest) (*v1.CreateVolumeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.FileService.CreateVolume is not implemented"))
+}
+
 func (UnimplementedFileServiceHandler) ListVolumes(context.Context, *v1.ListVolumesRequest) (*v1.ListVolumesResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.FileService.ListVolumes is not implemented"))
+}
+
+func (UnimplementedFileServiceHandler) GetVolume(context.Context, *v1.GetVolumeRequest) (*v1.GetVolumeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.FileService.GetVolume is not implemented"))
+}
+
+func (UnimplementedFileServiceHandler) RemoveVolume(context.Context, *v1.RemoveVolumeRequest) (*v1.RemoveVolumeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.FileService.RemoveVolume is not implemented"))
 }

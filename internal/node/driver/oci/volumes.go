@@ -55,6 +55,9 @@ func (d *Driver) prepareVolumes(spec driver.Spec, dir string, root rootfs.Root, 
 }
 
 func fill(v driver.Volume, root rootfs.Root, user rootfs.User) error {
+	if v.Shared {
+		return volume.Share(v.Source, int(user.UID), int(user.GID))
+	}
 	if v.AsIs {
 		return nil
 	}

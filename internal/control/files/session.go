@@ -1,0 +1,99 @@
+package files
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+
+	"github.com/berth/berth/internal/link"
+	"github.com/berth/berth/internal/model"
+)
+
+// Session serves one node. own returns an allocation if it is that node's.
+func (s *Service) Session(own func(id string) (model.Allocation, error)) link.FileSession {
+	return session{s, own}
+}
+
+type session struct {
+	service *Service
+	own     func(id string) (model.Allocation, error)
+}
+
+func (s session) ReadTree(ctx context.Context, allocation, tree string, each func(model.TreeEntry, io.Reader) error) error {
+	a, err := s.own(allocation)
+	if err != nil {
+		return err
+	}
+	sp, err := s.service.space(a.Namespace)
+	if err != nil {
+		return err
+	}
+	claimed, err := sp.claimed(a.Owner)
+	if err != nil {
+		return err
+	}
+	if !slices.Contains(claimed, tree) {
+		return model.Refuse(model.ErrNotFound, fmt.Errorf("job %s has no tree %s", a.Owner, tree))
+	}
+	entries, err := readTree(sp.path(treesDir, tree))
+	if err != nil {
+		return err
+	}
+	packs := packReader{space: sp}
+	defer packs.close()
+	for _, e := range entries {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		data, err := packs.open(contentOf(e))
+		if err == nil {
+			err = each(e, contextReader{ctx, data})
+		}
+		if err != nil {
+			return fmt.Errorf("copy %q: %w", e.Name, err)
+		}
+	}
+	return nil
+}
+
+func (s session) PutArtifact(ctx context.Context, allocation string, task int, write func(io.Writer) error) error {
+	if _, err := s.own(allocation); err != nil {
+		return err
+	}
+	return s.service.artifacts.Put(allocation, strconv.Itoa(task), func(w io.Writer) error {
+		buffered := bufio.NewWriterSize(contextWriter{ctx, w}, bufferSize)
+		if err := write(buffered); err != nil {
+			return err
+		}
+		return buffered.Flush()
+	})
+}
+
+// A contextReader and a contextWriter end a long transfer with their context.
+type (
+	contextReader struct {
+		ctx context.Context
+		r   io.Reader
+	}
+	contextWriter struct {
+		ctx context.Context
+		w   io.Writer
+	}
+)
+
+func (c contextReader) Read(p []byte) (int, error) {
+	if err := c.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return c.r.Read(p)
+}
+
+func (c contextWriter) Write(p []byte) (int, error) {
+	if err := c.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return c.w.Write(p)
+}
