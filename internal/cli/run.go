@@ -160,7 +160,8 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 		return cmp.Or(context.Cause(ctx), err)
 	}
 	watch.sumUp(job, f.image == "")
-	if err := f.files.fetchOutputs(ctx, a, c, id, watch.ops); err != nil {
+	signal.Stop(signals) // there is no job left to stop
+	if err := f.files.fetchOutputs(ctx, a, c, id); err != nil {
 		return err
 	}
 	return exitError(job.GetExitCode())
@@ -202,6 +203,8 @@ func (a *app) submission(cmd *cobra.Command, f *runFlags, args []string) (reques
 	request = &berthv1.SubmitJobRequest{Options: options}
 	images, label := []string{f.image}, f.image
 	switch {
+	case f.image != "" && f.files.output != "" && f.keep == "":
+		return nil, 0, errors.New("--output has nothing to fetch; " + howToKeep)
 	case f.image != "":
 		command := &berthv1.Command{Image: f.image, Args: args, WorkDir: f.workDir, Output: f.keep}
 		for _, port := range f.expose {
@@ -220,7 +223,7 @@ func (a *app) submission(cmd *cobra.Command, f *runFlags, args []string) (reques
 		if err != nil {
 			return nil, 0, err
 		}
-		if err := checkSwitches(cmd, f, definition.Meta.Berth); err != nil {
+		if err := cmp.Or(checkSwitches(cmd, f, definition.Meta.Berth), f.files.checkOutput(definition)); err != nil {
 			return nil, 0, err
 		}
 		request.Source = &berthv1.SubmitJobRequest_Definition{Definition: file}

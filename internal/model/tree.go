@@ -1,7 +1,6 @@
 package model
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -21,7 +20,7 @@ const (
 )
 
 // A ContentID is the SHA-256 of a file's content.
-type ContentID [sha256.Size]byte
+type ContentID [32]byte
 
 // A TreeEntry is a directory, a file or a symbolic link in an uploaded tree.
 //

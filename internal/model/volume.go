@@ -1,7 +1,6 @@
 package model
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"strings"
 )
@@ -21,13 +20,4 @@ func CheckVolumeName(name string) error {
 	}
 	return Refuse(ErrInvalid, fmt.Errorf("%.200q cannot name a volume: use up to %d letters, digits, _ . and -, and begin with a letter or a digit",
 		name, maxVolumeName))
-}
-
-// CacheVolumeName returns the name of the volume that is kept for a clean path.
-// Volumes are stored under it, so it must never change.
-func CacheVolumeName(path string) string {
-	const readable = 32
-	words := strings.Join(strings.FieldsFunc(path, func(r rune) bool { return !alphanumeric(r) }), "-")
-	sum := sha256.Sum256([]byte(path))
-	return fmt.Sprintf("cache-%s-%x", strings.TrimLeft(words[max(len(words)-readable, 0):], "-"), sum[:4])
 }

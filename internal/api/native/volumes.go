@@ -2,6 +2,7 @@ package native
 
 import (
 	"context"
+	"time"
 
 	berthv1 "github.com/berth/berth/gen/berth/v1"
 	"github.com/berth/berth/internal/model"
@@ -20,6 +21,7 @@ func (s fileService) ListVolumes(ctx context.Context, _ *berthv1.ListVolumesRequ
 	if err != nil {
 		return nil, err
 	}
+	s.settle(ctx)
 	volumes, err := node.ListVolumes(ctx, model.DefaultNamespace)
 	response := &berthv1.ListVolumesResponse{}
 	for _, v := range volumes {
@@ -33,6 +35,7 @@ func (s fileService) GetVolume(ctx context.Context, r *berthv1.GetVolumeRequest)
 	if err != nil {
 		return nil, err
 	}
+	s.settle(ctx)
 	v, err := node.GetVolume(ctx, model.DefaultNamespace, r.GetName())
 	return &berthv1.GetVolumeResponse{Volume: wireVolume(v)}, err
 }
@@ -44,6 +47,14 @@ func (s fileService) RemoveVolume(ctx context.Context, r *berthv1.RemoveVolumeRe
 	}
 	s.nodes.AwaitCleanUp(ctx) // a job that has just ended may still hold the volume
 	return &berthv1.RemoveVolumeResponse{}, node.RemoveVolume(ctx, model.DefaultNamespace, r.GetName())
+}
+
+// settle keeps a job that has just ended from showing as a volume's user, as long
+// as that does not hold up the answer.
+func (s fileService) settle(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	s.nodes.AwaitCleanUp(ctx)
 }
 
 func wireVolume(v model.Volume) *berthv1.Volume {

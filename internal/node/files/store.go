@@ -104,8 +104,8 @@ func (s *Store) Prepare(ctx context.Context, session link.FileSession, a model.A
 		v.OpenIfNew = true
 		v.Source, err = s.hold(a.ID, volumeID{a.Namespace, m.Source}, "")
 	case model.MountCache:
-		v.OpenIfNew = true
-		v.Source, err = s.hold(a.ID, volumeID{a.Namespace, model.CacheVolumeName(m.Path)}, m.Path)
+		v.Shared = true // images with different users take turns at it
+		v.Source, err = s.hold(a.ID, volumeID{a.Namespace, cacheName(m.Path)}, m.Path)
 	default:
 		err = fmt.Errorf("this node knows no mounts of the kind %q", m.Kind)
 	}

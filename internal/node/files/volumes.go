@@ -2,6 +2,7 @@ package files
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/volume"
@@ -26,6 +28,17 @@ type volumeID struct{ namespace, name string }
 type record struct {
 	CachePath string    `json:"cachePath,omitempty"`
 	CreatedAt time.Time `json:"createdAt"`
+}
+
+// cacheName returns the name of the volume that is kept for a clean path. Volumes
+// are stored under it, so it must never change.
+func cacheName(path string) string {
+	const readable = 32
+	words := strings.Join(strings.FieldsFunc(path, func(r rune) bool {
+		return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r)
+	}), "-")
+	sum := sha256.Sum256([]byte(path))
+	return fmt.Sprintf("cache-%s-%x", strings.TrimLeft(words[max(len(words)-readable, 0):], "-"), sum[:6])
 }
 
 func (id volumeID) check() error {

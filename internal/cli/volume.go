@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/client"
+	berthv1 "github.com/berth/berth/gen/berth/v1"
+)
+
+func (a *app) volumeCommand() *cobra.Command {
+	return group("volume", "Make, list and remove the volumes and caches that outlive jobs",
+		a.volumeCreateCommand(), a.volumeListCommand(), a.volumeGetCommand(), a.volumeRemoveCommand())
+}
+
+func (a *app) volumeCreateCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "create NAME",
+		Short: "Make an empty volume, unless it exists",
+		Args:  argCount(1, 1),
+		RunE: a.calling(func(ctx context.Context, c *client.Client, names []string) error {
+			return a.forEach(names, func(name string) (string, error) {
+				_, err := c.Files.CreateVolume(ctx, &berthv1.CreateVolumeRequest{Name: name})
+				return name, err
+			})
+		}),
+	}
+}
+
+type volumeView struct {
+	Name      string     `json:"name"`
+	CachePath string     `json:"cache_path"`
+	SizeBytes int64      `json:"size_bytes"`
+	InUse     bool       `json:"in_use"`
+	CreatedAt *time.Time `json:"created_at"`
+}
+
+func newVolumeView(v *berthv1.Volume) volumeView {
+	return volumeView{v.GetName(), v.GetCachePath(), v.GetSizeBytes(), v.GetInUse(), optionalTime(v.GetCreatedAt())}
+}
+
+func (a *app) writeVolumes(volumes ...volumeView) error {
+	rows := [][]string{{"NAME", "SIZE", "IN USE", "CREATED", "CACHE OF"}}
+	for _, v := range volumes {
+		inUse := "no"
+		if v.InUse {
+			inUse = "yes"
+		}
+		rows = append(rows, []string{v.Name, formatBytes(v.SizeBytes), inUse, formatAge(v.CreatedAt), v.CachePath})
+	}
+	return writeTable(a.Stdout, rows)
+}
+
+func (a *app) volumeListCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List volumes and caches", Args: argCount(0, 0)}
+	asJSON := addOutputFlag(cmd)
+	quiet := cmd.Flags().BoolP("quiet", "q", false, "print only names")
+	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
+		list, err := c.Files.ListVolumes(ctx, &berthv1.ListVolumesRequest{})
+		if err != nil {
+			return err
+		}
+		views, names := []volumeView{}, ""
+		for _, v := range list.GetVolumes() {
+			views, names = append(views, newVolumeView(v)), names+v.GetName()+"\n"
+		}
+		switch {
+		case bool(*asJSON):
+			return writeJSON(a.Stdout, views)
+		case *quiet:
+			_, err := fmt.Fprint(a.Stdout, names)
+			return err
+		}
+		return a.writeVolumes(views...)
+	})
+	return cmd
+}
+
+func (a *app) volumeGetCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "get NAME", Short: "Show one volume", Args: argCount(1, 1)}
+	asJSON := addOutputFlag(cmd)
+	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, args []string) error {
+		found, err := c.Files.GetVolume(ctx, &berthv1.GetVolumeRequest{Name: args[0]})
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return writeJSON(a.Stdout, newVolumeView(found.GetVolume()))
+		}
+		return a.writeVolumes(newVolumeView(found.GetVolume()))
+	})
+	return cmd
+}
+
+func (a *app) volumeRemoveCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "rm NAME...",
+		Aliases: []string{"remove"},
+		Short:   "Remove volumes that no job is using, with all that is in them",
+		Args:    argCount(1, -1),
+		RunE: a.calling(func(ctx context.Context, c *client.Client, names []string) error {
+			return a.forEach(names, func(name string) (string, error) {
+				_, err := c.Files.RemoveVolume(ctx, &berthv1.RemoveVolumeRequest{Name: name})
+				return name, err
+			})
+		}),
+	}
+}
