@@ -1,12 +1,14 @@
 package gateway
 
 import (
+	"context"
+	"encoding/base64"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/berth/berth/internal/control/access"
-	"github.com/berth/berth/internal/control/endpoints"
 	"github.com/berth/berth/internal/model"
 )
 
@@ -14,52 +16,64 @@ import (
 const tokenHeader = "X-Berth-Token"
 
 var (
-	errNoToken = errors.New("this endpoint is private: send a valid token from `berth token create --role viewer` as a bearer, as the password or in " + tokenHeader)
+	errNoToken = errors.New("this endpoint is private: send a token from `berth token create --role viewer` as a bearer, as the password or in " + tokenHeader)
+	errInvalid = errors.New("the token is unknown, removed or expired; `berth token create --role viewer` makes another")
 	errNoRole  = errors.New("the token has no role in this endpoint's namespace")
 )
 
-// admit checks the caller of a private endpoint. It takes Berth's tokens out of a
-// request to any endpoint, since a task could use them.
-func (g *gateway) admit(r *http.Request, status endpoints.Status) error {
-	verdict := errNoToken
-	consider := func(credential string) (ours bool, err error) {
-		if credential == "" {
-			return false, nil
+// takeToken removes all that looks like a token of Berth's from a request to any
+// endpoint, since a task could use it, or mend one that was mistyped. It returns
+// the one that counts, or "".
+func takeToken(h http.Header) string {
+	token := h.Get(tokenHeader)
+	delete(h, tokenHeader)
+	foreign := slices.DeleteFunc(h["Authorization"], func(value string) bool {
+		found := tokenIn(value)
+		if token == "" {
+			token = found
 		}
-		token, err := g.Access.Authenticate(r.Context(), credential)
-		switch {
-		case errors.Is(err, access.ErrUnauthenticated):
-			return false, nil
-		case err != nil:
-			return false, err
-		case token.Allows(model.RoleViewer, status.Namespace):
-			verdict = nil
-		case verdict != nil:
-			verdict = errNoRole
-		}
-		return true, nil
+		return found != ""
+	})
+	if len(foreign) == 0 {
+		delete(h, "Authorization")
+	} else {
+		h["Authorization"] = foreign
 	}
-	if _, err := consider(r.Header.Get(tokenHeader)); err != nil {
-		return err
-	}
-	ours, err := consider(authorization(r))
-	if err != nil {
-		return err
-	}
-	if r.Header.Del(tokenHeader); ours {
-		r.Header.Del("Authorization")
-	}
-	if !status.Private {
-		return nil
-	}
-	return verdict
+	return token
 }
 
-// authorization returns a request's bearer token or its password.
-func authorization(r *http.Request) string {
-	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		return strings.TrimSpace(token)
+// tokenIn finds a token behind any scheme or none, and in either half of Basic.
+func tokenIn(authorization string) string {
+	words := strings.Fields(authorization)
+	if len(words) == 2 && strings.EqualFold(words[0], "Basic") {
+		if pair, err := base64.StdEncoding.DecodeString(words[1]); err == nil {
+			user, password, _ := strings.Cut(string(pair), ":")
+			words = []string{strings.TrimSpace(password), user}
+		}
 	}
-	_, password, _ := r.BasicAuth()
-	return password
+	if i := slices.IndexFunc(words, looksLikeToken); i >= 0 {
+		return words[i]
+	}
+	return ""
+}
+
+func looksLikeToken(word string) bool {
+	rest, ours := strings.CutPrefix(word, access.Prefix)
+	return ours && strings.Contains(rest, "_")
+}
+
+// admit checks the caller of a private endpoint.
+func (g *gateway) admit(ctx context.Context, bearer, namespace string) error {
+	if bearer == "" {
+		return errNoToken
+	}
+	switch token, err := g.Access.Authenticate(ctx, bearer); {
+	case errors.Is(err, access.ErrUnauthenticated):
+		return errInvalid
+	case err != nil:
+		return err
+	case !token.Allows(model.RoleViewer, namespace):
+		return errNoRole
+	}
+	return nil
 }

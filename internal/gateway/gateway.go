@@ -81,11 +81,12 @@ func Serve(ctx context.Context, listener net.Listener, c Config) error {
 type serverLog struct{ log *slog.Logger }
 
 func (l serverLog) Write(line []byte) (int, error) {
-	if text := strings.TrimSpace(string(line)); strings.Contains(text, "panic serving") || strings.Contains(text, "Accept error") {
-		l.log.Error("gateway", "error", text)
-	} else {
-		l.log.Debug("gateway", "error", text)
+	text, level := strings.TrimSpace(string(line)), slog.LevelDebug
+	// Further on, a line may quote what a client has sent.
+	if _, what, _ := strings.Cut(text, ": "); strings.HasPrefix(what, "panic serving") || strings.HasPrefix(what, "Accept error") {
+		level = slog.LevelError
 	}
+	l.log.Log(context.Background(), level, "gateway", "error", text)
 	return len(line), nil
 }
 
@@ -97,13 +98,13 @@ type gateway struct {
 
 func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	status, err := g.lookup(r)
-	if err == nil {
-		err = g.admit(r, status)
+	if token := takeToken(r.Header); err == nil && status.Private {
+		err = g.admit(r.Context(), token, status.Namespace)
 	}
 	switch {
 	case errors.Is(err, model.ErrNotFound):
 		refuse(w, r, unknown, "no endpoint has this host name; `berth job get` lists a job's URLs")
-	case errors.Is(err, errNoToken):
+	case errors.Is(err, errNoToken), errors.Is(err, errInvalid):
 		refuse(w, r, unauthenticated, err.Error())
 	case errors.Is(err, errNoRole):
 		refuse(w, r, forbidden, err.Error())

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/berth/berth/internal/control/endpoints"
@@ -94,11 +95,20 @@ func rewrite(r *httputil.ProxyRequest) {
 	r.Out.URL.Host = u.Allocation + "." + strconv.Itoa(u.Task) + "." + strconv.Itoa(u.Run) + "." + strconv.Itoa(u.Restarts) + ":" + strconv.Itoa(int(u.Port))
 	r.Out.URL.RawQuery = r.In.URL.RawQuery // with what Go would not parse, as the gateway reads none of it
 	for name := range r.Out.Header {
-		if strings.HasPrefix(name, "X-Forwarded-") || name == "X-Real-Ip" {
+		if describesCaller(name) {
 			delete(r.Out.Header, name)
 		}
 	}
 	r.SetXForwarded()
+}
+
+// describesCaller reports whether a task might take a header for the gateway's
+// word. CGI and WSGI servers read an underscore as a hyphen.
+func describesCaller(name string) bool {
+	if strings.Contains(name, "_") {
+		name = http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-"))
+	}
+	return strings.HasPrefix(name, "X-Forwarded-") || name == "X-Real-Ip"
 }
 
 // An upload is a request's body that knows whether it has been read to its end.
@@ -127,9 +137,11 @@ func closeAfterEarlyReply(reply *http.Response) error {
 // fail keeps the error's text back: it has addresses, and perhaps the task's bytes.
 func fail(w http.ResponseWriter, r *http.Request, err error) {
 	status := exchangeOf(r.Context()).status
-	switch _, undialled := errors.AsType[dialError](err); {
+	switch dial, undialled := errors.AsType[dialError](err); {
 	case !undialled:
-		refuse(w, r, broken, "the op took the connection but gave no HTTP reply; for other protocols use `berth job forward`")
+		refuse(w, r, broken, "the op took the connection but gave no HTTP/1 reply; `berth job logs` may say why, and `berth job forward` carries other protocols")
+	case !errors.Is(dial.error, syscall.ECONNREFUSED):
+		refuse(w, r, unreachable, "the op neither accepts nor refuses the connection; it may be overloaded or ending, or its node away")
 	case status.Checked:
 		refuse(w, r, unhealthy, fmt.Sprintf("port %d has passed its health checks, but accepts no connection now", status.Upstream.Port))
 	default:

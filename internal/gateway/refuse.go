@@ -16,10 +16,11 @@ import (
 type state string
 
 const (
-	queued    = state(endpoints.Queued)
-	starting  = state(endpoints.Starting)
-	unhealthy = state(endpoints.Unhealthy)
-	ended     = state(endpoints.Ended)
+	queued      = state(endpoints.Queued)
+	starting    = state(endpoints.Starting)
+	unhealthy   = state(endpoints.Unhealthy)
+	ended       = state(endpoints.Ended)
+	unreachable = state(endpoints.Unreachable)
 
 	unknown         state = "unknown"
 	unauthenticated state = "unauthenticated"
@@ -34,7 +35,7 @@ func (s state) code() int {
 	switch s {
 	case queued, starting:
 		return http.StatusServiceUnavailable
-	case unhealthy, broken:
+	case unhealthy, unreachable, broken:
 		return http.StatusBadGateway
 	case ended:
 		return http.StatusGone

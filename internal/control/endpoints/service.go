@@ -102,7 +102,7 @@ func (s *Service) Connect(ctx context.Context, port Port) (net.Conn, error) {
 	case errors.Is(err, syscall.ECONNREFUSED):
 		err = fmt.Errorf("nothing listens on port %d of op %s (a server must listen on 0.0.0.0, not 127.0.0.1)", port.Number, port.Task)
 	case err != nil:
-		err = fmt.Errorf("cannot reach port %d of op %s, which needs a network for that: %w", port.Number, port.Task, err)
+		err = fmt.Errorf("cannot reach port %d of op %s: %w", port.Number, port.Task, err)
 	default:
 		return conn, nil
 	}
@@ -128,6 +128,12 @@ func (s *Service) withTask(ctx context.Context, port Port, see func(v *jobs.View
 		return model.Refuse(model.ErrConflict, fmt.Errorf("job %s has ended (%s), so it has no ports", job.ID, job.Phase))
 	}
 	return s.read(ctx, s.cache.job(job.ID, s.Ledger), func(v *jobs.View) error {
+		switch {
+		case v.Job.Phase == model.JobAwaiting:
+			return model.Refuse(model.ErrUnavailable, fmt.Errorf("job %s waits for its definition, so it has no ops yet", v.Job.ID))
+		case v.Plan.Network == model.NetworkNone:
+			return model.Refuse(model.ErrConflict, errors.New(noNetwork))
+		}
 		task, err := chooseTask(v, port)
 		if err != nil {
 			return err

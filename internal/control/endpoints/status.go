@@ -1,7 +1,6 @@
 package endpoints
 
 import (
-	"cmp"
 	"fmt"
 
 	"github.com/berth/berth/internal/control/jobs"
@@ -20,9 +19,13 @@ const (
 	Starting State = "starting"
 	// Unhealthy has passed its checks, and now fails one.
 	Unhealthy State = "unhealthy"
+	// Unreachable has no network that leads to it.
+	Unreachable State = "unreachable"
 	// Ended belongs to a task or a job that has.
 	Ended State = "ended"
 )
+
+const noNetwork = "the job runs with network none, so nothing can reach its ports"
 
 // Status is an endpoint at one moment.
 type Status struct {
@@ -66,8 +69,12 @@ func assess(v *jobs.View, task int, port uint16) Status {
 	switch e := endpointOf(t, port); {
 	case v.Job.Phase.Ended():
 		s.State, s.Reason = Ended, fmt.Sprintf("the job has ended (%s)", v.Job.Phase)
-	case v.Job.Phase == model.JobQueued || v.Job.Phase == model.JobAwaiting:
-		s.State, s.Reason = Queued, "the job is queued: "+cmp.Or(v.Job.Reason, "it waits for a node")
+	case v.Job.Phase == model.JobDelivering:
+		s.State, s.Reason = Ended, "the job has ended, and is delivering its result"
+	case v.Plan.Network == model.NetworkNone:
+		s.State, s.Reason = Unreachable, noNetwork
+	case v.Job.Phase != model.JobRunning: // its reason would tell strangers of the cluster
+		s.State, s.Reason = Queued, "the job is queued; `berth job get` says why"
 	case t.Phase.Ended():
 		s.State, s.Reason = Ended, fmt.Sprintf("the op has ended (%s)", t.Phase)
 	case t.Phase == model.TaskPending:

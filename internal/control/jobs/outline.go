@@ -21,7 +21,7 @@ func (s *Service) Outline(ctx context.Context, id string, before *View) (v *View
 		return nil, err
 	}
 	if whole := v.Plan; whole != outline {
-		v.Plan = &model.Plan{EndpointKey: whole.EndpointKey, Overrides: whole.Overrides, Tasks: make([]model.Task, len(whole.Tasks))}
+		v.Plan = &model.Plan{EndpointKey: whole.EndpointKey, Overrides: whole.Overrides, Network: whole.Network, Tasks: make([]model.Task, len(whole.Tasks))}
 		for i := range whole.Tasks {
 			v.Plan.Tasks[i] = model.Task{Name: whole.Tasks[i].Name, Exposure: whole.Tasks[i].Exposure}
 		}

@@ -45,7 +45,7 @@ type EndpointServiceClient interface {
 	// FindPort completes a port's job and op, without connecting to it.
 	//
 	// NOT_FOUND: no such job or op. INVALID_ARGUMENT: not a port, or several ops
-	// could be meant. FAILED_PRECONDITION: the job has ended.
+	// could be meant. FAILED_PRECONDITION: the job has ended, or has no network.
 	FindPort(context.Context, *v1.FindPortRequest) (*v1.FindPortResponse, error)
 	// Forward carries one TCP connection. It needs HTTP/2. The first request names
 	// the port, and the first response says that it has accepted. Closing the
@@ -107,7 +107,7 @@ type EndpointServiceHandler interface {
 	// FindPort completes a port's job and op, without connecting to it.
 	//
 	// NOT_FOUND: no such job or op. INVALID_ARGUMENT: not a port, or several ops
-	// could be meant. FAILED_PRECONDITION: the job has ended.
+	// could be meant. FAILED_PRECONDITION: the job has ended, or has no network.
 	FindPort(context.Context, *v1.FindPortRequest) (*v1.FindPortResponse, error)
 	// Forward carries one TCP connection. It needs HTTP/2. The first request names
 	// the port, and the first response says that it has accepted. Closing the
