@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"os"
@@ -156,7 +157,7 @@ func (s *server) startNode(ctx context.Context) error {
 
 func (s *server) startListeners(context.Context) error {
 	c, api := s.config, &s.api
-	secure, err := api.Authority.ServerTLS(c.Domain, c.TLSCert, c.TLSKey)
+	secure, err := s.serverTLS()
 	if err != nil {
 		return err
 	}
@@ -177,6 +178,18 @@ func (s *server) startListeners(context.Context) error {
 		})
 	}
 	return nil
+}
+
+func (s *server) serverTLS() (*tls.Config, error) {
+	c := s.config
+	if c.TLSCert == "" {
+		return s.api.Authority.ServerTLS(c.Domain), nil
+	}
+	operator := authority.Files{Cert: c.TLSCert, Key: c.TLSKey, Log: s.log}
+	if c.GatewayAddress != "" { // the node API may have any name
+		operator.Domain = c.Domain
+	}
+	return operator.ServerTLS()
 }
 
 // background runs a loop until it is its turn to be undone. If the loop ends

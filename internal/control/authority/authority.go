@@ -73,15 +73,8 @@ func encode(kind string, der []byte) []byte {
 // PEM returns the certificate that clients must trust.
 func (a *Authority) PEM() string { return string(encode("CERTIFICATE", a.root.Certificate[0])) }
 
-// ServerTLS serves the operator's certificate if certFile is set, and else its own
-// for the domain, the names directly below it and the address that was dialled.
-func (a *Authority) ServerTLS(domain, certFile, keyFile string) (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if certFile == "" {
-		config.GetCertificate = (&mint{authority: a, domain: domain}).certificate
-		return config, nil
-	}
-	files := &keyPair{domain: domain, certFile: certFile, keyFile: keyFile, now: a.now}
-	config.GetCertificate = files.certificate
-	return config, files.refresh()
+// ServerTLS serves certificates of this authority's for the domain, the names
+// directly below it and the address that was dialled.
+func (a *Authority) ServerTLS(domain string) *tls.Config {
+	return &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: (&mint{authority: a, domain: domain}).certificate}
 }

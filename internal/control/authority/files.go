@@ -1,6 +1,7 @@
 package authority
 
 import (
+	"bytes"
 	"crypto/tls"
 	"fmt"
 	"log/slog"
@@ -10,10 +11,27 @@ import (
 	"time"
 )
 
-// A keyPair is the operator's certificate, as its files last held a usable one.
+// Files names the operator's certificate chain and its key, both in PEM.
+type Files struct {
+	Cert, Key string
+	// Domain, if set, is one whose endpoints the certificate must cover.
+	Domain string
+	Log    *slog.Logger
+}
+
+// ServerTLS serves the certificate that the files last held, so a renewal needs no
+// restart. One that has expired is only warned of: a server that would not start
+// for it could not look after its jobs either.
+func (f Files) ServerTLS() (*tls.Config, error) {
+	pair := &keyPair{Files: f}
+	if err := pair.refresh(); err != nil {
+		return nil, err
+	}
+	return &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: pair.certificate}, nil
+}
+
 type keyPair struct {
-	domain, certFile, keyFile string
-	now                       func() time.Time
+	Files
 
 	mu      sync.Mutex // guards the fields below
 	current *tls.Certificate
@@ -27,15 +45,15 @@ func (p *keyPair) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	defer p.mu.Unlock()
 	if err := p.refresh(); err != nil {
 		// A renewal replaces two files, and not both at once.
-		slog.Warn("keeping the certificate from before", "error", err)
+		p.Log.Warn("keeping the certificate from before", "error", err)
 	}
 	return p.current, nil
 }
 
 // refresh fails only once for the same contents.
 func (p *keyPair) refresh() error {
-	certificate, certErr := os.ReadFile(p.certFile)
-	key, keyErr := os.ReadFile(p.keyFile)
+	certificate, certErr := readPEM(p.Cert)
+	key, keyErr := readPEM(p.Key)
 	read := [2]string{string(certificate), string(key)}
 	if p.current != nil && read == p.read {
 		return nil
@@ -49,14 +67,22 @@ func (p *keyPair) refresh() error {
 	}
 	pair, err := tls.X509KeyPair(certificate, key)
 	if err != nil {
-		return fmt.Errorf("tls-cert %s and tls-key %s must be a certificate chain and its key, in PEM: %w", p.certFile, p.keyFile, err)
+		return fmt.Errorf("tls-cert %s and tls-key %s must be a certificate chain and its key, in PEM and without a password: %w", p.Cert, p.Key, err)
 	}
-	switch leaf := pair.Leaf; {
-	case p.now().After(leaf.NotAfter):
-		return fmt.Errorf("tls-cert %s expired on %s; renew it, or leave it out to use Berth's own authority", p.certFile, leaf.NotAfter.Format(time.DateOnly))
-	case leaf.VerifyHostname("any-endpoint."+p.domain) != nil:
-		return fmt.Errorf("tls-cert %s is for [%s] and not for *.%s; set domain to the one that it is for", p.certFile, strings.Join(leaf.DNSNames, ", "), p.domain)
+	if p.Domain != "" && pair.Leaf.VerifyHostname("any-endpoint."+p.Domain) != nil {
+		return fmt.Errorf("tls-cert %s is for [%s], but endpoints need *.%s; give a certificate for that, or set domain",
+			p.Cert, strings.Join(pair.Leaf.DNSNames, ", "), p.Domain)
+	}
+	if expiry := pair.Leaf.NotAfter; time.Now().After(expiry) {
+		p.Log.Warn("tls-cert has expired, so clients refuse it; put a renewed one in its place", "file", p.Cert, "expired", expiry.Format(time.DateOnly))
 	}
 	p.current = &pair
 	return nil
+}
+
+// readPEM drops byte order marks, each of which would hide the block behind it. A
+// chain that was joined from several files may have several.
+func readPEM(path string) ([]byte, error) {
+	text, err := os.ReadFile(path)
+	return bytes.ReplaceAll(text, []byte("\uFEFF"), nil), err
 }
