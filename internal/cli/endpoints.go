@@ -26,7 +26,7 @@ type endpointNarrator struct {
 }
 
 type toldEndpoint struct {
-	online bool
+	status berthv1.EndpointStatus
 	// listener is nil unless the port is forwarded.
 	listener *net.TCPListener
 }
@@ -113,14 +113,18 @@ func (n *endpointNarrator) forward(op string, endpoints []*berthv1.Endpoint) {
 }
 
 func (n *endpointNarrator) tellHealth(op string, e *berthv1.Endpoint) {
-	told, online := n.ops[op][e.GetPort()], e.GetStatus() == berthv1.EndpointStatus_ENDPOINT_STATUS_ONLINE
-	if told.online == online {
+	told := n.ops[op][e.GetPort()]
+	before := told.status
+	if told.status = e.GetStatus(); told.status == before || told.status == berthv1.EndpointStatus_ENDPOINT_STATUS_UNKNOWN {
 		return
 	}
-	told.online = online
 	message := fmt.Sprintf("%s port %d is %s", op, e.GetPort(), newEndpointView(e).Status)
-	if e.GetDetail() != "" {
+	switch {
+	case told.status == berthv1.EndpointStatus_ENDPOINT_STATUS_ONLINE:
+	case before == berthv1.EndpointStatus_ENDPOINT_STATUS_ONLINE && e.GetDetail() != "":
 		message += ": " + e.GetDetail()
+	default:
+		message += " until its health checks pass"
 	}
 	n.console.say("%s", message)
 }
