@@ -22,6 +22,13 @@ func examples() map[string]func(b *berth, file string) {
 		"retries.yaml": func(b *berth, file string) {
 			b.do("run", file).exits(0).prints("flaky | try 1\nflaky | try 2\nflaky | try 3\n")
 		},
+		"server.json": func(b *berth, file string) {
+			run := b.start("run", file)
+			run.await("web port 8080 is ONLINE")
+			awaitPage(b.t, run.awaitMatch(`web port 8080 is at (\S+)\n`), "hello from job "+b.latest().ID)
+			run.signal(os.Interrupt)
+			run.wait().exits(130)
+		},
 	}
 }
 
