@@ -50,6 +50,17 @@ func Parse(data []byte, opts Options) (*Definition, Problems) {
 	return def, d.sorted()
 }
 
+// ToJSON returns a file that [Parse] can read as compact JSON, with its keys in
+// their order. It checks only the syntax and the limits.
+func ToJSON(data []byte) ([]byte, error) {
+	var r report
+	root := read(data, &r)
+	if err := r.sorted().Err(); err != nil {
+		return nil, err
+	}
+	return root.appendJSON(nil), nil
+}
+
 // read turns a file into a tree. It returns nil if it cannot reach the end.
 func read(data []byte, r *report) *node {
 	if len(data) > MaxSize {
