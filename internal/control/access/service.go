@@ -37,8 +37,15 @@ type Service struct {
 	Store  *store.Store
 	Now    func() time.Time
 
-	mu   sync.RWMutex           // guards seen, and is held while a token is read into it
-	seen map[string]model.Token // by id
+	mu   sync.RWMutex     // guards seen, and is held while a token is read into it
+	seen map[string]entry // by id
+}
+
+// An entry is a token that has been presented. Its life ends when it is removed.
+type entry struct {
+	token  model.Token
+	life   context.Context
+	remove context.CancelFunc
 }
 
 // A Request describes a token to be made.
@@ -110,7 +117,10 @@ func (s *Service) Remove(ctx context.Context, name string) (string, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.seen, id)
+	if e, ok := s.seen[id]; ok {
+		e.remove()
+		delete(s.seen, id)
+	}
 	return id, nil
 }
 
@@ -142,42 +152,73 @@ func (s *Service) Authenticate(ctx context.Context, bearer string) (model.Token,
 	if !ours || !whole {
 		return model.Token{}, ErrUnauthenticated
 	}
-	token, err := s.record(ctx, id)
-	if errors.Is(err, model.ErrNotFound) {
-		return model.Token{}, ErrUnauthenticated
-	}
+	e, err := s.entry(ctx, id)
 	if err != nil {
 		return model.Token{}, err
 	}
 	hash := sha256.Sum256([]byte(secret))
-	expired := !token.ExpiresAt.IsZero() && !s.Now().Before(token.ExpiresAt)
-	if subtle.ConstantTimeCompare(hash[:], token.Hash) != 1 || expired {
+	expired := !e.token.ExpiresAt.IsZero() && !s.Now().Before(e.token.ExpiresAt)
+	if subtle.ConstantTimeCompare(hash[:], e.token.Hash) != 1 || expired {
 		return model.Token{}, ErrUnauthenticated
 	}
-	return token, nil
+	return e.token, nil
 }
 
-func (s *Service) record(ctx context.Context, id string) (model.Token, error) {
+// While returns a context for a call that lasts. It ends, with the cause
+// ErrUnauthenticated, when a token from Authenticate expires or is removed.
+func (s *Service) While(ctx context.Context, token model.Token) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	e, err := s.entry(ctx, token.ID)
+	if err != nil {
+		cancel(err)
+		return ctx, func() {}
+	}
+	life, release := e.life, func() {}
+	if !token.ExpiresAt.IsZero() {
+		life, release = context.WithTimeout(life, token.ExpiresAt.Sub(s.Now()))
+	}
+	stop := context.AfterFunc(life, func() { cancel(ErrUnauthenticated) })
+	return ctx, func() {
+		stop()
+		release()
+		cancel(nil)
+	}
+}
+
+// entry gives ErrUnauthenticated for an unknown id.
+func (s *Service) entry(ctx context.Context, id string) (entry, error) {
 	s.mu.RLock()
-	token, ok := s.seen[id]
+	e, ok := s.seen[id]
 	s.mu.RUnlock()
 	if ok {
-		return token, nil
+		return e, nil
 	}
 	// An id that is not there must not hold up the callers whose tokens are.
-	if _, err := s.Store.Token(ctx, id); err != nil {
-		return token, err
+	if _, err := s.stored(ctx, id); err != nil {
+		return entry{}, err
 	}
 	// Read again under the lock, or a removal in between would be undone here.
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	token, err := s.Store.Token(ctx, id)
+	if e, ok := s.seen[id]; ok {
+		return e, nil
+	}
+	token, err := s.stored(ctx, id)
 	if err != nil {
-		return token, err
+		return entry{}, err
 	}
 	if s.seen == nil {
-		s.seen = map[string]model.Token{}
+		s.seen = map[string]entry{}
 	}
-	s.seen[token.ID] = token
-	return token, nil
+	life, remove := context.WithCancel(context.Background())
+	s.seen[id] = entry{token, life, remove}
+	return s.seen[id], nil
+}
+
+func (s *Service) stored(ctx context.Context, id string) (model.Token, error) {
+	token, err := s.Store.Token(ctx, id)
+	if errors.Is(err, model.ErrNotFound) {
+		return token, ErrUnauthenticated
+	}
+	return token, err
 }
