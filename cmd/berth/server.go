@@ -173,7 +173,8 @@ func (s *server) startListeners(context.Context) error {
 		s.background(func(ctx context.Context) error {
 			return nosana.Serve(ctx, listener, nosana.Config{
 				Jobs: api.Jobs, Nodes: api.Nodes, Access: api.Access,
-				Address: api.Process.NodeAddress, Version: version, OwnerKeys: c.NosanaOwnerKeys, Log: s.log,
+				Address: api.Process.NodeAddress, Version: version, Log: s.log,
+				OwnerKeys: c.NosanaOwnerKeys, AnyMessage: c.NosanaAnyMessage,
 			})
 		})
 	}

@@ -41,7 +41,7 @@ type ServerConfig struct {
 	GatewayAddress, Domain, TLSCert, TLSKey string
 	PublicPort                              int
 	NosanaAddress                           string
-	NosanaCleartext                         bool
+	NosanaCleartext, NosanaAnyMessage       bool
 	NosanaOwnerKeys                         []string
 
 	AllowOutbound, CAFiles, Mirrors []string
@@ -74,7 +74,9 @@ func addSettings(to *pflag.FlagSet) *settings {
 	f.StringVar(&c.NosanaAddress, "nosana-listen", "", "serve Nosana's node API on this `address`: in clear on loopback, else over TLS")
 	f.BoolVar(&c.NosanaCleartext, "nosana-cleartext", false, "serve that API in clear beyond loopback too, where tokens can be overheard")
 	f.StringSliceVar(&c.NosanaOwnerKeys, "nosana-owner-key", nil,
-		"accept Nosana's signed header from this base58 `key`. A captured header can be replayed, on any job, for as long as the key is listed")
+		"accept Nosana's signed header from this base58 `key`, over the message \"job=ID expires=UNIX_MS\". Until then a captured header can be replayed on that job")
+	f.BoolVar(&c.NosanaAnyMessage, "nosana-any-message", false,
+		"accept it over any message, as Nosana's own clients sign. A captured header can be replayed, on any job, for as long as the key is listed")
 
 	f.StringSliceVar(&c.AllowOutbound, "allow-outbound", nil, "private, link-local or own address `ranges` that jobs' resource and logistics URLs may lead to")
 	f.StringSliceVar(&c.CAFiles, "ca-file", nil, "`files` of certificate authorities to trust for pulls and downloads, beside the system's")
@@ -117,6 +119,8 @@ func (c *ServerConfig) check() error {
 		return fmt.Errorf("domain must be a host name such as jobs.example.org, with no scheme, port or star, not %q", c.Domain)
 	case (c.TLSCert == "") != (c.TLSKey == ""):
 		return errors.New("tls-cert and tls-key go together")
+	case c.NosanaAnyMessage && len(c.NosanaOwnerKeys) == 0:
+		return errors.New("nosana-any-message needs a nosana-owner-key, whose messages it is about")
 	case c.PublicPort < 0 || c.PublicPort > math.MaxUint16:
 		return fmt.Errorf("public-port must be a port, not %d", c.PublicPort)
 	}

@@ -24,6 +24,9 @@ type LogQuery struct {
 	Offsets map[string]int64
 	// Follow and Lossless are as in link.LogRequest.
 	Follow, Lossless bool
+	// Began and Ended, if set, are told of a task's run before and after the sink gets
+	// its log. Ended may miss a run that is followed by another. No calls overlap.
+	Began, Ended func(*model.Task, model.TaskState) error
 }
 
 // A LogSink receives a task's chunks, and then a nil one if all that was asked
@@ -64,6 +67,27 @@ func (s *Service) Logs(ctx context.Context, q LogQuery, sink LogSink) error {
 	return err
 }
 
+// FollowLogs follows the logs of a job's latest attempt, and then of each retry.
+// It ignores the query's Attempt and Offsets.
+func (s *Service) FollowLogs(ctx context.Context, q LogQuery, sink LogSink) error {
+	q.Attempt, q.Offsets, q.Follow = 0, nil, true
+	for v, err := range s.Watch(ctx, q.Job) {
+		if err != nil {
+			return err
+		}
+		attempts := max(len(v.Job.Allocations), 1)
+		if q.Attempt == 0 {
+			q.Attempt = attempts
+		}
+		for ; q.Attempt <= attempts; q.Attempt++ {
+			if err := s.Logs(ctx, q, sink); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 type logReader struct {
 	service *Service
 	query   LogQuery
@@ -84,6 +108,8 @@ type logReader struct {
 type cursor struct {
 	run    int
 	offset int64
+	// concluded says that the query's Ended has been told of the run.
+	concluded bool
 	// done gives the error of a follower that stop has been called on, or that
 	// has reached the log's end.
 	done func() error
@@ -110,6 +136,9 @@ func (r *logReader) run(ctx context.Context, job string) error {
 		})
 		for _, i := range changed {
 			if err := r.takeUp(ctx, v, i); err != nil {
+				return err
+			}
+			if err := r.conclude(v, i); err != nil {
 				return err
 			}
 		}
@@ -145,7 +174,10 @@ func (r *logReader) takeUp(ctx context.Context, v *View, i int) error {
 		}
 		r.stage = task.Stage
 	}
-	c.run = run
+	c.run, c.concluded = run, false
+	if err := r.tell(r.query.Began, task, state); err != nil {
+		return err
+	}
 	request := link.LogRequest{
 		Task: i, Offset: c.offset, Lossless: r.query.Lossless,
 		Follow: r.query.Follow && run == state.Run && !state.Phase.Ended(),
@@ -171,6 +203,20 @@ func (r *logReader) takeUp(ctx context.Context, v *View, i int) error {
 	return nil
 }
 
+// conclude tells the query of a task that has ended, once its log has been read.
+func (r *logReader) conclude(v *View, i int) error {
+	c := r.cursors[i]
+	if r.query.Ended == nil || c == nil || c.concluded || !v.Tasks[i].Phase.Ended() {
+		return nil
+	}
+	if c.concluded = true; c.done != nil {
+		if err := c.done(); err != nil {
+			return err
+		}
+	}
+	return r.tell(r.query.Ended, &v.Plan.Tasks[i], v.Tasks[i])
+}
+
 func (r *logReader) awaitFollowers() (err error) {
 	for _, c := range r.following {
 		err = cmp.Or(err, c.done())
@@ -190,6 +236,15 @@ func (r *logReader) copy(ctx context.Context, a model.Allocation, task string, r
 		c.offset = chunk.End()
 	}
 	return r.send(task, nil)
+}
+
+func (r *logReader) tell(hook func(*model.Task, model.TaskState) error, task *model.Task, state model.TaskState) error {
+	if hook == nil {
+		return nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return hook(task, state)
 }
 
 func (r *logReader) send(task string, chunk *model.LogChunk) error {
