@@ -45,8 +45,9 @@ func Compile(def *jobspec.Definition, o Overrides) (Compiled, error) {
 		}
 	}
 	plan.Logistics = model.Logistics{Send: c.transfer("send", def.Logistics.Send), Receive: c.transfer("receive", def.Logistics.Receive)}
-	applyHardware(def, plan)
+	c.hardware(def, plan)
 	applyGPUFlags(plan, o)
+	c.checkGPUUse(plan)
 	c.checkPortCount(plan)
 	c.checkVariables(def, o)
 	return c.finish(out)

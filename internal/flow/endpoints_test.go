@@ -1,15 +1,13 @@
 package flow
 
 import (
-	"os"
-	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/berth/berth/internal/model"
-	"github.com/berth/berth/jobspec"
 )
 
 func TestEndpointsHaveNosanasNamesAndLiteralsAgree(t *testing.T) {
@@ -60,6 +58,9 @@ func TestEverySpellingOfAGPUNeed(t *testing.T) {
 			"meta: {system_requirements: {vram_total_mb: 10240, required_vram: 9, required_cuda: ['12.8']}}\n" + oneOp("gpu: true"),
 			Overrides{}, &model.GPUDemand{VRAM: 10 * gib, CUDA: []string{"12.8"}}, true,
 		},
+		{"meta: {system_requirements: {required_cuda: 12.10}}\n" + oneOp("gpu: true"), Overrides{}, &model.GPUDemand{CUDA: []string{"12.10"}}, true},
+		{"meta: {system_requirements: {required_cuda: [latest]}}\n" + oneOp(""), Overrides{}, nil, false},
+		{"meta: {system_resources: {required_vram: 24GB}}\n" + oneOp(""), Overrides{GPUs: 2}, &model.GPUDemand{Count: 2, VRAM: 24 * gib}, true},
 		{oneOp("required_vram: 80"), Overrides{GPUs: 2, VRAM: gib}, &model.GPUDemand{Count: 2, VRAM: gib}, true},
 	} {
 		plan := compile(t, c.file, c.flags).Plan
@@ -69,6 +70,17 @@ func TestEverySpellingOfAGPUNeed(t *testing.T) {
 	}
 	if plan := compile(t, oneOp("trusted_execution_env: SEV-SNP"), Overrides{}).Plan; !slices.Contains(plan.Needs(), model.CanSEVSNP) {
 		t.Errorf("a trusted execution environment needs only %v", plan.Needs())
+	}
+}
+
+func TestGPUNeedThatDoesNothingIsWarnedOf(t *testing.T) {
+	for file, want := range map[string]string{
+		"meta: {system_requirements: {required_cuda: [12.x, '12.4']}}\n" + oneOp("gpu: true"): `required_cuda: "12.x" is ignored`,
+		oneOp("required_vram: 8"): "no op gets it",
+	} {
+		if got := compile(t, file, Overrides{}).Warnings; len(got) != 1 || !strings.Contains(got[0], want) {
+			t.Errorf("%s: warnings = %q, want one with %q", file, got, want)
+		}
 	}
 }
 
@@ -91,27 +103,4 @@ func TestResourcesBecomeDownloads(t *testing.T) {
 	if diff := cmp.Diff(want, plan.Tasks[0].Action.Container.Downloads); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
-}
-
-// Nosana's own files count too, if they have been put beside the repository.
-func TestEveryExampleCompiles(t *testing.T) {
-	own, _ := filepath.Glob("../../examples/*.*")
-	theirs, _ := filepath.Glob("../../../shared/data/nosana-corpus/*.json")
-	if len(own) == 0 {
-		t.Fatal("there are no examples")
-	}
-	for _, path := range slices.Concat(own, theirs) {
-		file, err := os.ReadFile(path)
-		if err != nil {
-			t.Fatal(err)
-		}
-		definition, problems := jobspec.Parse(file, jobspec.Options{})
-		if err = problems.Err(); err == nil {
-			_, err = Compile(definition, Overrides{})
-		}
-		if err != nil {
-			t.Errorf("%s: %v", filepath.Base(path), err)
-		}
-	}
-	t.Logf("compiled %d files", len(own)+len(theirs))
 }

@@ -12,11 +12,17 @@ const maxGPUs = 64
 
 // applyHardware gathers what a definition needs of a node. Of the several ways to ask
 // for VRAM, the largest figure counts.
-func applyHardware(def *jobspec.Definition, plan *model.Plan) {
+func (c *compiler) hardware(def *jobspec.Definition, plan *model.Plan) {
 	var gpu model.GPUDemand
-	wanted := false
 	for _, need := range def.Meta.Hardware {
-		gpu.VRAM, gpu.CUDA, wanted = max(gpu.VRAM, need.VRAM), append(gpu.CUDA, need.CUDA...), true
+		gpu.VRAM = max(gpu.VRAM, need.VRAM)
+		for _, version := range need.CUDA {
+			if _, ok := model.ParseCUDA(version); ok {
+				gpu.CUDA = append(gpu.CUDA, version)
+			} else {
+				c.warn(need.Path, quote(version)+` is ignored, as it is not a version such as "12.8"`)
+			}
+		}
 	}
 	for i := range def.Ops {
 		args := def.Ops[i].Container
@@ -25,12 +31,11 @@ func applyHardware(def *jobspec.Definition, plan *model.Plan) {
 		}
 		plan.Tasks[i].UsesGPU = args.GPU || def.Global.GPU
 		gpu.VRAM = max(gpu.VRAM, int64(min(args.RequiredVRAM*(1<<30), jobspec.MaxMemory)))
-		wanted = wanted || plan.Tasks[i].UsesGPU || args.RequiredVRAM > 0
 		if tee := model.Capability(args.TrustedExecutionEnv); tee != "" && !slices.Contains(plan.Requires, tee) {
 			plan.Requires = append(plan.Requires, tee)
 		}
 	}
-	if wanted {
+	if gpu.VRAM > 0 || gpu.CUDA != nil || usesGPU(plan) {
 		plan.GPU = &gpu
 	}
 }
@@ -41,9 +46,19 @@ func applyGPUFlags(plan *model.Plan, o Overrides) {
 	}
 	file := cmp.Or(plan.GPU, &model.GPUDemand{})
 	plan.GPU = &model.GPUDemand{Count: o.GPUs, VRAM: cmp.Or(o.VRAM, file.VRAM), CUDA: file.CUDA}
-	if !slices.ContainsFunc(plan.Tasks, func(t model.Task) bool { return t.UsesGPU }) {
+	if !usesGPU(plan) {
 		for i := range plan.Tasks {
 			plan.Tasks[i].UsesGPU = runsContainer(&plan.Tasks[i])
 		}
+	}
+}
+
+func usesGPU(plan *model.Plan) bool {
+	return slices.ContainsFunc(plan.Tasks, func(t model.Task) bool { return t.UsesGPU })
+}
+
+func (c *compiler) checkGPUUse(plan *model.Plan) {
+	if plan.GPU != nil && len(plan.Tasks) > 0 && !usesGPU(plan) {
+		c.warn("ops", "the job asks for VRAM or CUDA, so it takes a GPU, but no op gets it; give one `gpu: true`")
 	}
 }

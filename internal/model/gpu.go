@@ -1,10 +1,19 @@
 package model
 
+import (
+	"cmp"
+	"strconv"
+	"strings"
+)
+
 // A GPU is a card that a node offers.
 type GPU struct {
 	// ID is the card's CDI device name, such as nvidia.com/gpu=0.
-	ID    string `json:"id"`
-	Model string `json:"model,omitempty"`
+	ID string `json:"id"`
+	// Aliases are the ids that it may have had before its CDI spec was written
+	// anew. A card that is booked under one of them is taken.
+	Aliases []string `json:"aliases,omitempty"`
+	Model   string   `json:"model,omitempty"`
 	// VRAM is in bytes, or zero if unknown.
 	VRAM int64 `json:"vram,omitempty"`
 }
@@ -17,4 +26,28 @@ type GPUDemand struct {
 	VRAM  int64 `json:"vram,omitempty"`
 	// CUDA lists versions, of which the driver must support one.
 	CUDA []string `json:"cuda,omitempty"`
+}
+
+// A CUDAVersion leaves out the patch level, which asks nothing of a driver.
+type CUDAVersion struct{ Major, Minor uint64 }
+
+// ParseCUDA reads a version such as "12", "12.8" or "12.8.1".
+func ParseCUDA(text string) (v CUDAVersion, ok bool) {
+	var numbers [3]uint64
+	for i, part := range strings.SplitN(strings.TrimSpace(text), ".", len(numbers)) {
+		var err error
+		if numbers[i], err = strconv.ParseUint(part, 10, 16); err != nil {
+			return v, false
+		}
+	}
+	return CUDAVersion{numbers[0], numbers[1]}, true
+}
+
+// Compare orders versions, oldest first.
+func (v CUDAVersion) Compare(o CUDAVersion) int {
+	return cmp.Or(cmp.Compare(v.Major, o.Major), cmp.Compare(v.Minor, o.Minor))
+}
+
+func (v CUDAVersion) String() string {
+	return strconv.FormatUint(v.Major, 10) + "." + strconv.FormatUint(v.Minor, 10)
 }

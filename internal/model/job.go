@@ -1,6 +1,9 @@
 package model
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // The namespace and the pool that work belongs to unless it names others.
 const (
@@ -85,4 +88,11 @@ type Demand struct {
 	// Capabilities must all be among the node's.
 	Capabilities []Capability `json:"capabilities,omitempty"`
 	GPU          *GPUDemand   `json:"gpu,omitempty"`
+}
+
+// Equal reports whether two demands ask for the same.
+func (d Demand) Equal(o Demand) bool {
+	sameGPUs := d.GPU == o.GPU ||
+		d.GPU != nil && o.GPU != nil && d.GPU.Count == o.GPU.Count && d.GPU.VRAM == o.GPU.VRAM && slices.Equal(d.GPU.CUDA, o.GPU.CUDA)
+	return sameGPUs && d.Pool == o.Pool && d.Resources == o.Resources && slices.Equal(d.Capabilities, o.Capabilities)
 }

@@ -16,7 +16,7 @@ func TestPlacementNamesANodeOrTheNearestMiss(t *testing.T) {
 	var index scheduler.Index
 	index.SetNode(model.Node{ID: "large", Pool: "p", Capacity: resources(8, 16)})
 	index.SetNode(model.Node{ID: "able", Pool: "p", Capacity: resources(2, 2), Capabilities: []model.Capability{model.CanLimitPIDs}})
-	index.Book("large", resources(4, 12))
+	index.Book(model.Allocation{Node: "large", Demand: model.Demand{Resources: resources(4, 12)}})
 	for _, c := range []struct {
 		demand model.Demand
 		fit    scheduler.Fit
@@ -28,6 +28,8 @@ func TestPlacementNamesANodeOrTheNearestMiss(t *testing.T) {
 		{model.Demand{Pool: "p", Resources: resources(5, 1)}, scheduler.Later, "5 CPUs asked, 4 free"},
 		{model.Demand{Pool: "p", Resources: resources(9, 1)}, scheduler.TooLarge, "no node is large enough"},
 		{model.Demand{Pool: "p", Capabilities: []model.Capability{model.CanLimitCPU}}, scheduler.Unable, "cannot enforce a cpu-limit"},
+		{model.Demand{Pool: "p", Capabilities: []model.Capability{model.CanSEVSNP}}, scheduler.TooLarge, "trusted execution environment SEV-SNP"},
+		{model.Demand{Pool: "p", Capabilities: []model.Capability{model.CanSEVSNP, model.CanLimitCPU}}, scheduler.Unable, "cannot enforce a cpu-limit"},
 		{model.Demand{Pool: "other"}, scheduler.Unable, `no node is in the pool "other"`},
 	} {
 		if got := index.Place(c.demand); got.Fit != c.fit || !strings.Contains(got.Node+got.Reason, c.text) {
@@ -39,13 +41,14 @@ func TestPlacementNamesANodeOrTheNearestMiss(t *testing.T) {
 func TestNodeThatShrinksKeepsItsBooks(t *testing.T) {
 	var index scheduler.Index
 	index.SetNode(model.Node{ID: "n", Capacity: resources(4, 4)})
-	index.Book("n", resources(3, 3))
+	running := model.Allocation{Node: "n", Demand: model.Demand{Resources: resources(3, 3)}}
+	index.Book(running)
 	index.SetNode(model.Node{ID: "n", Capacity: resources(2, 2)})
 	demand := model.Demand{Resources: resources(1, 1)}
 	if got := index.Place(demand); got.Fit != scheduler.Later || !strings.Contains(got.Reason, "0 B free") {
 		t.Errorf("on an overfull node, Place = %+v", got)
 	}
-	index.Refund("n", resources(3, 3))
+	index.Refund(running)
 	if got := index.Place(demand); got.Fit != scheduler.Now || index.Booked("n") != (model.Resources{}) {
 		t.Errorf("after the refund, Place = %+v with %+v booked", got, index.Booked("n"))
 	}

@@ -10,31 +10,48 @@ import (
 	"github.com/berth/berth/internal/scheduler"
 )
 
-// dispatch serves the queue in order. Only a job that fits no node is passed.
-func dispatch(s *ledger.State, now time.Time) model.Changes {
+// dispatch starts the first job in the queue that may start, and brings the
+// reasons of those before it up to date. It passes a job that fits no node, and
+// one that awaits GPUs, whose cards the line keeps for it.
+func dispatch(s *ledger.State, now time.Time) (changes model.Changes) {
+	line := s.Index.NewLine()
+	var (
+		previous  model.Demand
+		placement scheduler.Placement
+		alike     int
+	)
 	for job := range s.Queue() {
-		placement := s.Index.Place(job.Demand)
-		switch {
-		case placement.Fit == scheduler.Now:
-			return assign(job, placement.Node, now)
-		case placement.Reason != job.Reason:
+		if !job.Demand.Equal(previous) {
+			previous, alike = job.Demand, 0
+		}
+		// Long queues are of like jobs. The first may claim cards, and from the second on the answer is the same.
+		if alike++; alike <= 2 {
+			placement = line.Place(job.Demand)
+		}
+		if placement.Fit == scheduler.Now {
+			changes.Append(assign(job, placement, now))
+			break
+		}
+		if placement.Reason != job.Reason {
 			job.Reason = placement.Reason
-			return model.Changes{Jobs: []model.Job{job}}
-		case placement.Fit == scheduler.Later:
-			return model.Changes{}
+			changes.Jobs = append(changes.Jobs, job)
+		}
+		if placement.Fit == scheduler.Later {
+			break
 		}
 	}
-	return model.Changes{}
+	return changes
 }
 
-func assign(job model.Job, node string, now time.Time) model.Changes {
-	attempt := len(job.Allocations) + 1
+func assign(job model.Job, placement scheduler.Placement, now time.Time) model.Changes {
+	attempt, node := len(job.Allocations)+1, placement.Node
 	a := model.Allocation{
 		ID:         fmt.Sprintf("%s.%d", job.ID, attempt),
 		Namespace:  job.Namespace,
 		Owner:      job.ID,
 		Node:       node,
 		Demand:     job.Demand,
+		GPUs:       placement.GPUs,
 		Generation: 1,
 	}
 	job.Allocations = append(slices.Clip(job.Allocations), a.ID)

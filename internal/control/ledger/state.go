@@ -16,7 +16,7 @@ type State struct {
 	Jobs map[string]model.Job
 	// Allocations holds the allocations that are not released.
 	Allocations map[string]model.Allocation
-	// Index has the books: the sum of the demands in Allocations, by node.
+	// Index has the books: the demands and the cards of Allocations, by node.
 	Index scheduler.Index
 
 	queue  list.List // of job ids
@@ -55,11 +55,11 @@ func (s *State) Apply(c model.Changes) {
 	}
 	for _, a := range c.Allocations {
 		if old, ok := s.Allocations[a.ID]; ok {
-			s.Index.Refund(old.Node, old.Demand.Resources)
+			s.Index.Refund(old)
 			delete(s.Allocations, a.ID)
 		}
 		if a.Status.Phase != model.AllocationReleased {
-			s.Index.Book(a.Node, a.Demand.Resources)
+			s.Index.Book(a)
 			s.Allocations[a.ID] = a
 		}
 	}

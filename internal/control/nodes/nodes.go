@@ -100,20 +100,13 @@ type Usage struct {
 func (r *Registry) Summarize(ctx context.Context) (summary Summary, err error) {
 	err = r.ledger.View(ctx, func(s *ledger.State) {
 		summary.Jobs, summary.Allocations = len(s.Jobs), len(s.Allocations)
-		holders := map[string]map[string]string{}
 		for _, a := range s.Allocations {
-			for _, gpu := range a.GPUs {
-				if holders[a.Node] == nil {
-					holders[a.Node] = map[string]string{}
-				}
-				holders[a.Node][gpu] = a.Owner
-			}
 			if a.Status.Phase == model.AllocationFinished {
 				summary.Finished++
 			}
 		}
 		for _, node := range s.Nodes {
-			summary.Nodes = append(summary.Nodes, Usage{node, s.Index.Booked(node.ID), holders[node.ID]})
+			summary.Nodes = append(summary.Nodes, Usage{node, s.Index.Booked(node.ID), s.Index.Holders(node.ID)})
 		}
 	})
 	return summary, err

@@ -1,0 +1,164 @@
+package scheduler
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/internal/model"
+)
+
+// reasonClaimed has no figures, so that a long queue is not rewritten each time
+// a job ends.
+const reasonClaimed = "waiting behind earlier jobs that need GPUs; see `berth job ls`"
+
+type card struct {
+	model.GPU
+	// size is the memory that the card counts as having.
+	size int64
+}
+
+func bySize(gpus []model.GPU) []*card {
+	cards := make([]*card, len(gpus))
+	for i, gpu := range gpus {
+		cards[i] = &card{gpu, nominal(gpu.VRAM)}
+	}
+	slices.SortStableFunc(cards, func(a, b *card) int { return cmp.Compare(a.size, b.size) })
+	return cards
+}
+
+// nominal rounds up to a whole GiB what is within 1% of it. People ask for the
+// size that a card is sold as, and one of 24 GB may report 24,564 MiB.
+func nominal(vram int64) int64 {
+	const gib = 1 << 30
+	if whole := (vram + gib - 1) / gib * gib; whole-vram <= whole/100 {
+		return whole
+	}
+	return vram
+}
+
+func total(cards []*card) (size int64) {
+	for _, c := range cards {
+		size += c.size
+	}
+	return size
+}
+
+// count returns how many of a node's cards a demand takes. It counts taken cards
+// too, so that load never spreads a model that fits one card over several.
+func count(cards []*card, d *model.GPUDemand) int {
+	if d.Count > 0 {
+		return d.Count
+	}
+	n := 1
+	for n < len(cards) && total(cards[len(cards)-n:]) < d.VRAM {
+		n++
+	}
+	return n
+}
+
+// choose returns n of the cards, which are sorted, that have vram together. They
+// are alike in size, and leave the largest ones to others if they can.
+func choose(cards []*card, n int, vram int64) []*card {
+	for i := 0; i+n <= len(cards); i++ {
+		if total(cards[i:i+n]) >= vram {
+			return cards[i : i+n]
+		}
+	}
+	return nil
+}
+
+// useful returns the cards that can have a part in a demand that the node can meet.
+func useful(cards []*card, d *model.GPUDemand) []*card {
+	fromOthers := total(cards[len(cards)-count(cards, d)+1:])
+	return cards[slices.IndexFunc(cards, func(c *card) bool { return c.size+fromOthers >= d.VRAM }):]
+}
+
+// freeGPUs returns cards for a demand that the node can meet, or why it must wait.
+func (e *entry) freeGPUs(d *model.GPUDemand, claimed map[*card]bool) (ids []string, wait string) {
+	if d == nil {
+		return nil, ""
+	}
+	n, candidates := count(e.cards, d), useful(e.cards, d)
+	free := slices.DeleteFunc(slices.Clone(candidates), func(c *card) bool {
+		_, taken := e.holder(c)
+		return taken || claimed[c]
+	})
+	for _, c := range choose(free, n, d.VRAM) {
+		ids = append(ids, c.ID)
+	}
+	switch {
+	case ids != nil:
+		return ids, ""
+	case slices.ContainsFunc(candidates, func(c *card) bool { return claimed[c] }):
+		return nil, reasonClaimed
+	}
+	asked := countGPUs(n)
+	if d.VRAM > 0 {
+		asked += " with " + model.FormatBytes(d.VRAM)
+	}
+	return nil, fmt.Sprintf("waiting for other jobs to give up GPUs: %s asked, %d free of the %d that would do; `berth server status` shows who has them",
+		asked, len(free), len(candidates))
+}
+
+// lackedGPUs says why the node could not meet a demand even if it were empty.
+func (e *entry) lackedGPUs(d *model.GPUDemand) string {
+	if d == nil {
+		return ""
+	}
+	if len(e.cards) == 0 {
+		return "no node offers a GPU: " + describe(d) + " asked; `berth doctor` says what this machine lacks"
+	}
+	n := count(e.cards, d)
+	if n > len(e.cards) {
+		return fmt.Sprintf("no node has enough GPUs: %d asked, %d in all; stop the job and ask for fewer with --gpus", n, len(e.cards))
+	}
+	if most := total(e.cards[len(e.cards)-n:]); most < d.VRAM {
+		if e.cards[0].size == 0 {
+			return fmt.Sprintf("no node is known to have enough VRAM: %s asked, and the memory of %s is unknown; see `berth doctor`",
+				model.FormatBytes(d.VRAM), e.cards[0].ID)
+		}
+		return fmt.Sprintf("no node has enough VRAM: %s asked, at most %s on %s; stop the job and ask for less with --vram",
+			model.FormatBytes(d.VRAM), model.FormatBytes(most), countGPUs(n))
+	}
+	need, needed := oldestCUDA(d)
+	switch has, known := model.ParseCUDA(e.CUDA); {
+	case needed && !known:
+		return fmt.Sprintf("no node is known to support CUDA %s: the driver's version is unknown; see `berth doctor`", need)
+	case needed && has.Compare(need) < 0:
+		return fmt.Sprintf("no node supports CUDA %s: the driver goes up to %s; upgrade it, or stop the job and change required_cuda", need, has)
+	}
+	return ""
+}
+
+// oldestCUDA returns the version that decides, as a newer driver runs older programs.
+func oldestCUDA(d *model.GPUDemand) (oldest model.CUDAVersion, found bool) {
+	for _, text := range d.CUDA {
+		if v, ok := model.ParseCUDA(text); ok && (!found || v.Compare(oldest) < 0) {
+			oldest, found = v, true
+		}
+	}
+	return oldest, found
+}
+
+func describe(d *model.GPUDemand) string {
+	var parts []string
+	if d.Count > 0 || d.VRAM == 0 {
+		parts = append(parts, countGPUs(max(d.Count, 1)))
+	}
+	if d.VRAM > 0 {
+		parts = append(parts, model.FormatBytes(d.VRAM)+" of VRAM")
+	}
+	if v, needed := oldestCUDA(d); needed {
+		parts = append(parts, "CUDA "+v.String())
+	}
+	return strings.Join(parts, " and ")
+}
+
+func countGPUs(n int) string {
+	if n == 1 {
+		return "1 GPU"
+	}
+	return fmt.Sprint(n, " GPUs")
+}
