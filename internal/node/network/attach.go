@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"syscall"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -162,15 +163,30 @@ func (m *Manager) forget(member member) error {
 }
 
 // Dial opens a TCP connection to a task, which sees it come from its gateway.
-func (m *Manager) Dial(ctx context.Context, network string, task int, port uint16) (conn net.Conn, err error) {
+func (m *Manager) Dial(ctx context.Context, network string, task int, port uint16) (net.Conn, error) {
 	s, ok := m.registry.slotOf(network, task)
 	if !ok {
 		return nil, fmt.Errorf("task %d is not attached to network %s", task, network)
 	}
-	// Given a single address, a Dialer makes its socket on the calling goroutine.
-	err = within(m.hub.namespace, func() (err error) {
-		conn, err = new(net.Dialer).DialContext(ctx, "tcp4", netip.AddrPortFrom(m.hub.subnet.address(s), port).String())
+	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) (err error) {
+		if closed := raw.Control(func(fd uintptr) { err = m.replaceSocket(int(fd)) }); closed != nil {
+			return closed
+		}
 		return err
+	}}
+	return dialer.DialContext(ctx, "tcp4", netip.AddrPortFrom(m.hub.subnet.address(s), port).String())
+}
+
+// replaceSocket puts a socket of the hub's in the place of an unconnected one. To
+// dial within the hub instead would hold a thread for as long as a task keeps the
+// caller waiting, and the runtime ends a process that has 10,000.
+func (m *Manager) replaceSocket(fd int) error {
+	return within(m.hub.namespace, func() error {
+		inner, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			return os.NewSyscallError("socket", err)
+		}
+		defer unix.Close(inner)
+		return os.NewSyscallError("dup3", unix.Dup3(inner, fd, unix.O_CLOEXEC))
 	})
-	return conn, err
 }
