@@ -29,7 +29,10 @@ func main() {
 }
 
 func run(selected []string) error {
-	benchmarks := []benchmark{{"start", start}, {"ops", manyOps}, {"logs", largeLog}}
+	if pair := os.Getenv(plainProxyVariable); pair != "" {
+		return servePlainProxy(pair)
+	}
+	benchmarks := []benchmark{{"start", start}, {"ops", manyOps}, {"logs", largeLog}, {"gateway", gateway}}
 	for _, name := range selected {
 		if !slices.ContainsFunc(benchmarks, func(b benchmark) bool { return b.name == name }) {
 			return fmt.Errorf("there is no benchmark %q", name)
