@@ -2,23 +2,28 @@ package files
 
 import (
 	"bufio"
+	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"io"
+	"io/fs"
+	"maps"
 	"os"
 
 	"github.com/berth/berth/internal/model"
 )
 
 // A pack holds many contents for the price of one flush. It has their bytes, then
-// a content for each, then their number as an int64. It never changes, and is
-// collected as a whole.
+// a content for each, then their number as an int64. It never changes.
 const (
 	// packSize is what a pack holds at most, unless that is a single content.
 	packSize   = 16 << 20
 	bufferSize = 256 << 10
 	countSize  = 8
+	// indexEntrySize is that of an encoded content.
+	indexEntrySize = sha256.Size + 8
 )
 
 var errMismatch = errors.New("the content does not match its digest")
@@ -70,7 +75,7 @@ func readPackIndex(path string) ([]content, error) {
 		return nil, err
 	}
 	var count int64
-	end, each := info.Size()-countSize, int64(binary.Size(content{}))
+	end, each := info.Size()-countSize, int64(indexEntrySize)
 	if end < 0 {
 		return nil, errDamaged
 	}
@@ -100,24 +105,56 @@ type packReader struct {
 	file  *os.File
 }
 
-// open returns a content, which can be read until the next call.
-func (p *packReader) open(c content) (io.Reader, error) {
+var errLost = errors.New("the server's copy is damaged or gone; run the job again, which sends it anew")
+
+// read lends use a content, and then verifies it. A damaged pack is given up, so
+// that it spoils no later job.
+func (p *packReader) read(c content, use func(io.Reader) error) error {
 	if c.Size == 0 {
-		return io.MultiReader(), nil
+		return use(io.MultiReader())
 	}
-	at, ok := p.space.locate(c)
+	offset, err := p.seek(c)
+	if err != nil {
+		return err
+	}
+	hash := sha256.New()
+	data := io.TeeReader(io.NewSectionReader(p.file, offset, c.Size), hash)
+	if err = use(data); errors.Is(err, context.Canceled) {
+		return err
+	}
+	if _, restErr := io.Copy(io.Discard, data); restErr != nil || model.ContentID(hash.Sum(nil)) == c.ID {
+		return cmp.Or(err, restErr)
+	}
+	p.space.mu.Lock()
+	defer p.space.mu.Unlock()
+	return p.space.giveUpLocked(p.name)
+}
+
+// seek opens a content's pack under the lock, which keeps it from being moved meanwhile.
+func (p *packReader) seek(c content) (offset int64, err error) {
+	sp := p.space
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
+	at, ok := sp.contents[c]
 	if !ok {
-		return nil, errors.New("the server has lost its content; run the job again")
+		return 0, errLost
 	}
 	if at.pack != p.name {
-		f, err := os.Open(p.space.path(packsDir, at.pack))
-		if err != nil {
-			return nil, err
+		f, err := os.Open(sp.path(packsDir, at.pack))
+		if errors.Is(err, fs.ErrNotExist) {
+			return 0, sp.giveUpLocked(at.pack)
+		} else if err != nil {
+			return 0, err
 		}
 		p.close()
 		p.name, p.file = at.pack, f
 	}
-	return io.NewSectionReader(p.file, at.offset, c.Size), nil
+	return at.offset, nil
+}
+
+func (sp *space) giveUpLocked(pack string) error {
+	maps.DeleteFunc(sp.contents, func(_ content, at location) bool { return at.pack == pack })
+	return errors.Join(errLost, remove(sp.path(packsDir, pack)))
 }
 
 func (p *packReader) close() {

@@ -3,8 +3,8 @@
 //
 // An upload is a tree of names and the contents that it refers to. Contents are
 // verified, stored once for a namespace and never shared beyond it. A tree that a
-// job has claimed is whole and durable until the job is deleted; any other is
-// collected a day after it was last uploaded or claimed.
+// job has claimed is whole and durable until the last such job is deleted, and is
+// then collected. One that no job takes is collected a day after its upload.
 package files
 
 import (
@@ -32,6 +32,8 @@ import (
 type Service struct {
 	dir       string
 	artifacts blob.Dir
+	// dropped wakes the collector.
+	dropped chan struct{}
 
 	mu     sync.Mutex // guards spaces
 	spaces map[string]*space
@@ -39,7 +41,7 @@ type Service struct {
 
 // Open returns the service for a directory, and clears the uploads that a crash cut.
 func Open(dir string) (*Service, error) {
-	s := &Service{dir: dir, artifacts: blob.Dir(filepath.Join(dir, "artifacts")), spaces: map[string]*space{}}
+	s := &Service{dir: dir, artifacts: blob.Dir(filepath.Join(dir, "artifacts")), dropped: make(chan struct{}, 1), spaces: map[string]*space{}}
 	if err := os.RemoveAll(s.tmp()); err != nil {
 		return nil, err
 	}
@@ -57,7 +59,7 @@ func (s *Service) space(namespace string) (*space, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.spaces[namespace] == nil {
-		sp, err := openSpace(filepath.Join(s.uploads(), namespace))
+		sp, err := openSpace(filepath.Join(s.uploads(), namespace), s.tmp())
 		if err != nil {
 			return nil, fmt.Errorf("open the uploads of namespace %s: %w", namespace, err)
 		}
@@ -99,20 +101,47 @@ func (s *Service) Claim(_ context.Context, job model.Job, mounts []model.Mount) 
 			return model.Refuse(model.ErrConflict, fmt.Errorf("the content of %q has not been uploaded; send the files again", entries[missing[0]].Name))
 		}
 	}
-	return blob.WriteFile(sp.path(claimsDir, job.ID), func(w io.Writer) error {
+	err = blob.WriteFile(sp.path(claimsDir, job.ID), func(w io.Writer) error {
 		_, err := io.WriteString(w, strings.Join(trees, "\n"))
 		return err
 	})
+	if err == nil {
+		sp.expect(-1, trees...)
+	}
+	return err
 }
 
-// Drop removes a job's artifacts and its claims. It may be repeated.
+// Unclaim is for a job that was refused after all. Its trees stay for the next try.
+func (s *Service) Unclaim(job model.Job) error { return remove(s.claimPath(job)) }
+
+func (s *Service) claimPath(job model.Job) string {
+	return filepath.Join(s.uploads(), job.Namespace, claimsDir, job.ID)
+}
+
+// Drop removes a job's artifacts, and has the trees collected that no other job
+// claims or is about to. It may be repeated.
 func (s *Service) Drop(job model.Job) error {
 	for _, allocation := range job.Allocations {
 		if err := s.artifacts.Delete(allocation); err != nil {
 			return err
 		}
 	}
-	return remove(filepath.Join(s.uploads(), job.Namespace, claimsDir, job.ID))
+	trees, err := readClaim(s.claimPath(job))
+	if err != nil || len(trees) == 0 {
+		return err
+	}
+	sp, err := s.space(job.Namespace)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(sp.expire(trees), s.Unclaim(job)); err != nil {
+		return err
+	}
+	select {
+	case s.dropped <- struct{}{}:
+	default:
+	}
+	return nil
 }
 
 func remove(path string) error {

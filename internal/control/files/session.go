@@ -31,7 +31,7 @@ func (s session) ReadTree(ctx context.Context, allocation, tree string, each fun
 	if err != nil {
 		return err
 	}
-	claimed, err := sp.claimed(a.Owner)
+	claimed, err := readClaim(sp.path(claimsDir, a.Owner))
 	if err != nil {
 		return err
 	}
@@ -48,10 +48,7 @@ func (s session) ReadTree(ctx context.Context, allocation, tree string, each fun
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		data, err := packs.open(contentOf(e))
-		if err == nil {
-			err = each(e, contextReader{ctx, data})
-		}
+		err := packs.read(contentOf(e), func(data io.Reader) error { return each(e, contextReader{ctx, data}) })
 		if err != nil {
 			return fmt.Errorf("copy %q: %w", e.Name, err)
 		}

@@ -17,13 +17,15 @@ const treesDir, packsDir, claimsDir = "trees", "packs", "claims"
 
 // A space is the uploads of one namespace.
 type space struct {
-	dir string
+	dir, tmp string
 	// collecting is read-locked by whoever finds that something is here and marks
 	// it as used, so that it is not collected in between.
 	collecting sync.RWMutex
 
-	mu       sync.Mutex // guards contents
+	mu       sync.Mutex // guards the fields below
 	contents map[content]location
+	// expected counts the uploads of each tree that no job has claimed yet.
+	expected map[string]int
 }
 
 // A content has its size in its identity, so that no tree can give it another.
@@ -39,8 +41,8 @@ type location struct {
 	offset int64
 }
 
-func openSpace(dir string) (*space, error) {
-	sp := &space{dir: dir, contents: map[content]location{}}
+func openSpace(dir, tmp string) (*space, error) {
+	sp := &space{dir: dir, tmp: tmp, contents: map[content]location{}, expected: map[string]int{}}
 	if err := errors.Join(makeDir(sp.path(treesDir)), makeDir(sp.path(packsDir)), makeDir(sp.path(claimsDir))); err != nil {
 		return nil, err
 	}
@@ -62,14 +64,13 @@ func openSpace(dir string) (*space, error) {
 
 func (sp *space) path(parts ...string) string { return filepath.Join(sp.dir, filepath.Join(parts...)) }
 
+// index makes a pack the place to read its contents from.
 func (sp *space) index(pack string, contents []content) {
 	sp.mu.Lock()
 	defer sp.mu.Unlock()
 	var offset int64
 	for _, c := range contents {
-		if _, known := sp.contents[c]; !known {
-			sp.contents[c] = location{pack, offset}
-		}
+		sp.contents[c] = location{pack, offset}
 		offset += c.Size
 	}
 }
@@ -113,9 +114,34 @@ func (sp *space) useTree(digest string) ([]model.TreeEntry, error) {
 	return readTree(sp.path(treesDir, digest))
 }
 
-// claimed returns the digests of a job's trees.
-func (sp *space) claimed(job string) ([]string, error) {
-	text, err := os.ReadFile(sp.path(claimsDir, job))
+func (sp *space) expect(change int, trees ...string) {
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
+	for _, digest := range trees {
+		if sp.expected[digest] += change; sp.expected[digest] <= 0 {
+			delete(sp.expected, digest)
+		}
+	}
+}
+
+// expire leaves it to claims alone to keep trees, except those that a job is expected for.
+func (sp *space) expire(trees []string) error {
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
+	for _, digest := range trees {
+		if sp.expected[digest] > 0 {
+			continue
+		}
+		if err := os.Chtimes(sp.path(treesDir, digest), time.Time{}, time.Unix(1, 0)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// readClaim returns the digests of a job's trees.
+func readClaim(path string) ([]string, error) {
+	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}

@@ -50,6 +50,7 @@ func (s *Service) PutTree(namespace string, tree iter.Seq2[model.TreeEntry, erro
 	digest = digestOf(encoded)
 	sp.collecting.RLock()
 	defer sp.collecting.RUnlock()
+	sp.expect(1, digest)
 	if err := publish(f, sp.path(treesDir, digest)); err != nil {
 		return "", nil, err
 	}
@@ -79,7 +80,7 @@ func (s *Service) PutContents(namespace, digest string, indexes []int, r io.Read
 		listed[i], files = true, append(files, entries[i])
 	}
 	for len(files) > 0 {
-		if files, err = s.putPack(sp, digest, files, r); err != nil {
+		if files, err = sp.putPack(digest, files, r); err != nil {
 			return err
 		}
 	}
@@ -92,8 +93,8 @@ func (s *Service) PutContents(namespace, digest string, indexes []int, r io.Read
 }
 
 // putPack stores as many files as fit in a pack, and returns the others.
-func (s *Service) putPack(sp *space, digest string, files []model.TreeEntry, r io.Reader) ([]model.TreeEntry, error) {
-	p, err := newPackWriter(s.tmp())
+func (sp *space) putPack(digest string, files []model.TreeEntry, r io.Reader) ([]model.TreeEntry, error) {
+	p, err := newPackWriter(sp.tmp)
 	if err != nil {
 		return nil, err
 	}
@@ -114,10 +115,15 @@ func (s *Service) putPack(sp *space, digest string, files []model.TreeEntry, r i
 	if err := sp.touchTree(digest); err != nil {
 		return nil, err
 	}
+	return files, sp.adopt(p)
+}
+
+// adopt puts a finished pack to use.
+func (sp *space) adopt(p *packWriter) error {
 	name := rand.Text()
 	if err := publish(p.file, sp.path(packsDir, name)); err != nil {
-		return nil, err
+		return err
 	}
 	sp.index(name, p.contents)
-	return files, nil
+	return nil
 }

@@ -73,6 +73,8 @@ type Volume struct {
 	OpenIfNew bool
 	// Shared lets the task's user change all that Source holds.
 	Shared bool
+	// Output, if set, is a directory inside that is made for the task's user if need be.
+	Output string
 }
 
 // An Overlay shows directories of the host, merged, at Path. They are never

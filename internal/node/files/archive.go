@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -42,11 +43,11 @@ type archiver struct {
 func (a *archiver) add(e volume.Entry) (err error) {
 	if e.Name == "." {
 		if !e.Info.IsDir() {
-			return errors.New("it is a file or a symbolic link, not a directory")
+			return errors.New("it is a file, not a directory")
 		}
 		return nil
 	}
-	header := &tar.Header{Name: e.Name, Mode: int64(e.Info.Mode().Perm()), ModTime: e.Info.ModTime()}
+	header := &tar.Header{Name: e.Name, Mode: int64(e.Info.Mode().Perm()), ModTime: e.Info.ModTime().Truncate(time.Second)}
 	id := inode{e.Stat().Dev, e.Stat().Ino}
 	switch kind := e.Info.Mode().Type(); {
 	case kind == fs.ModeDir:

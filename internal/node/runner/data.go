@@ -43,25 +43,29 @@ func (t *task) volumes(ctx context.Context, c *model.Container) ([]driver.Volume
 		}
 		volumes = append(volumes, v)
 	}
-	if _, _, held := enclosing(volumes, c.Output); c.Output != "" && !held {
+	switch v, relative := enclosing(volumes, c.Output); {
+	case c.Output == "":
+	case v == nil:
 		// No volume of a job's has a NUL in its name.
 		source, err := t.e.volume("\x00output " + strconv.Itoa(t.index) + "." + strconv.Itoa(t.run))
 		if err != nil {
 			return nil, err
 		}
 		volumes = append(volumes, driver.Volume{Source: source, Path: c.Output, OpenIfNew: true})
+	case !v.ReadOnly:
+		v.Output = relative
 	}
 	return volumes, nil
 }
 
-// enclosing returns the innermost volume that has a path in it, and where.
-func enclosing(volumes []driver.Volume, path string) (found driver.Volume, relative string, ok bool) {
-	for _, v := range volumes {
-		if (path == v.Path || strings.HasPrefix(path, v.Path+"/")) && len(v.Path) > len(found.Path) {
-			found, relative, ok = v, filepath.Join(".", strings.TrimPrefix(path, v.Path)), true
+// enclosing returns the innermost volume that has a path in it, if any, and where.
+func enclosing(volumes []driver.Volume, path string) (found *driver.Volume, relative string) {
+	for i, v := range volumes {
+		if (path == v.Path || strings.HasPrefix(path, v.Path+"/")) && (found == nil || len(v.Path) > len(found.Path)) {
+			found, relative = &volumes[i], filepath.Join(".", strings.TrimPrefix(path, v.Path))
 		}
 	}
-	return found, relative, ok
+	return found, relative
 }
 
 // download fetches a container's downloads, and stacks those that share a path
@@ -103,7 +107,7 @@ func (t *task) progress(ctx context.Context, what string) func(model.Progress) {
 func (t *task) keepOutput(ctx context.Context, c *model.Container, end ending) ending {
 	volumes, err := t.volumes(ctx, c)
 	if err == nil {
-		v, relative, _ := enclosing(volumes, c.Output)
+		v, relative := enclosing(volumes, c.Output)
 		err = t.e.session.PutArtifact(ctx, t.e.allocation.ID, t.index, func(w io.Writer) error { return files.Archive(w, v.Source, relative) })
 	}
 	return func(s *model.TaskState) {

@@ -13,9 +13,6 @@ import (
 // becomes the user's and keeps its mode, as root needs no permission. What is
 // another user's must stay so, and is opened to everybody.
 func Share(volume string, uid, gid int) error {
-	if uid == 0 {
-		return nil
-	}
 	return Walk(volume, ".", func(e Entry) error {
 		switch owner, mode := int(e.Stat().Uid), e.Info.Mode(); {
 		case owner == 0:

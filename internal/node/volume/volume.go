@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -107,4 +108,34 @@ func GiveIfEmpty(volume string, uid, gid int) error {
 		return err
 	}
 	return root.Chown(".", uid, gid)
+}
+
+// MakeDir makes a directory inside a volume, and those above it. What it makes is
+// the user's.
+func MakeDir(volume, relative string, uid, gid int) error {
+	root, err := os.OpenRoot(volume)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	var name string
+	for part := range strings.SplitSeq(relative, "/") {
+		name = filepath.Join(name, part)
+		if _, err := root.Lstat(name); err == nil {
+			continue
+		}
+		if err = root.Mkdir(name, 0o755); err == nil {
+			err = root.Lchown(name, uid, gid)
+		}
+		if err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+	}
+	// Better now than when the task has done its work.
+	return Walk(volume, relative, func(e Entry) error {
+		if !e.Info.IsDir() {
+			return errors.New("it is a file")
+		}
+		return fs.SkipAll
+	})
 }

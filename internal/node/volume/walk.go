@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -38,10 +37,17 @@ func (e Entry) Readlink() (string, error) {
 	return string(target[:max(n, 0)]), err
 }
 
-func openEntry(dir int, file, name string, flags int) (Entry, error) {
-	fd, err := unix.Openat(dir, file, flags|unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return Entry{}, &fs.PathError{Op: "open", Path: name, Err: err}
+// openEntry resolves a path without leaving the directory dir.
+func openEntry(dir *os.File, file, name string, flags uint64) (Entry, error) {
+	how := &unix.OpenHow{Flags: flags | unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_MAGICLINKS}
+	fd, err := unix.Openat2(int(dir.Fd()), file, how)
+	for errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) { // a rename kept the kernel from vouching for ".."
+		fd, err = unix.Openat2(int(dir.Fd()), file, how)
+	}
+	if errors.Is(err, unix.EXDEV) {
+		return Entry{}, errors.New("a symbolic link leads it out of what is mounted there; name the directory that the link leads to")
+	} else if err != nil {
+		return Entry{}, &fs.PathError{Op: "open", Path: file, Err: err}
 	}
 	e := Entry{Name: name, handle: os.NewFile(uintptr(fd), name)}
 	if e.Info, err = e.handle.Stat(); err != nil {
@@ -50,37 +56,30 @@ func openEntry(dir int, file, name string, flags int) (Entry, error) {
 	return e, nil
 }
 
-func (e Entry) child(file, name string) (Entry, error) {
-	return openEntry(int(e.handle.Fd()), file, name, unix.O_NOFOLLOW)
-}
-
-// Walk visits the clean path relative inside a volume, and all below it, each
-// directory before its entries. Running containers may be changing the volume:
-// no link in it is followed, and what has vanished is not visited.
+// Walk visits the path relative inside a volume, and all below it, each directory
+// before its entries, until visit fails or returns fs.SkipAll. Running containers
+// may be changing the volume: relative cannot lead out of it, no link below that
+// is followed, and what has vanished is not visited.
 func Walk(volume, relative string, visit func(Entry) error) error {
-	e, err := openEntry(unix.AT_FDCWD, volume, ".", 0)
+	top, err := os.OpenFile(volume, unix.O_PATH, 0)
 	if err != nil {
 		return err
 	}
-	for file := range strings.SplitSeq(relative, "/") {
-		if file == "." {
-			continue
+	e := Entry{Name: ".", handle: top}
+	if relative == "." { // which may be a file
+		if e.Info, err = top.Stat(); err != nil {
+			return errors.Join(err, top.Close())
 		}
-		parent := e
-		switch {
-		case file == "..":
-			err = fmt.Errorf("%s is not inside the volume", relative)
-		case !parent.Info.IsDir():
-			err = errors.New("its path leads through a file or a symbolic link")
-		default:
-			e, err = parent.child(file, ".")
-		}
-		_ = parent.handle.Close()
-		if err != nil {
+	} else {
+		e, err = openEntry(top, relative, ".", 0)
+		if _ = top.Close(); err != nil {
 			return unlessGone(err)
 		}
 	}
-	return walk(e, visit)
+	if err := walk(e, visit); !errors.Is(err, fs.SkipAll) {
+		return err
+	}
+	return nil
 }
 
 func unlessGone(err error) error {
@@ -113,7 +112,7 @@ func walk(e Entry, visit func(Entry) error) error {
 			return unlessGone(err)
 		}
 		for _, file := range files {
-			child, err := e.child(file, path.Join(e.Name, file))
+			child, err := openEntry(e.handle, file, path.Join(e.Name, file), unix.O_NOFOLLOW)
 			if errors.Is(err, fs.ErrNotExist) {
 				continue
 			}
