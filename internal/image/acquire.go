@@ -9,10 +9,13 @@ import (
 
 // Acquire returns an image ready to mount, and holds it for r.Holder.
 //
-// An imported name is used as it is. Any other is resolved at its registry,
-// and pulled if it is new. If the registry is down, the cached image is used
-// with a Warning, provided that it is public or that the registry gave it to
-// the same credentials before and it is not Private.
+// An imported name is used as it is. Any other is resolved at its registry's
+// mirrors or the registry, and pulled if it is new. If the registry is down, the
+// cached image is used with a Warning, provided that it is public or that the
+// registry gave it to the same credentials before and it is not Private.
+//
+// For an image that is required with credentials, those come before the
+// request's, unless the request is Private.
 func (s *Store) Acquire(ctx context.Context, r Request) (Image, error) {
 	ref, err := parseReference(r.Reference)
 	if err != nil {
@@ -28,6 +31,7 @@ func (s *Store) Acquire(ctx context.Context, r Request) (Image, error) {
 
 	cached := s.lookup(c, ref)
 	usable := cached != nil && s.intact(cached.Layers...)
+	credential, listed := s.requirement(ref)
 	switch {
 	case cached != nil && cached.imported():
 		if !usable {
@@ -38,10 +42,19 @@ func (s *Store) Acquire(ctx context.Context, r Request) (Image, error) {
 		return s.use(cached, r.Holder)
 	case usable && ref.Tag == "" && cached.public() && !cached.Private:
 		return s.use(cached, r.Holder) // a digest cannot change
+	case usable && cached.Shared && !listed && !r.Private:
+		return s.use(cached, r.Holder) // still required, by a list that has yet to be read
 	case !usable:
 		cached = nil
 	}
-	img, err := s.acquireRemote(ctx, c, ref, cached, r)
+
+	var img Image
+	own := access{credentials: r.Credentials, private: r.Private && r.Holder != "", holder: r.Holder, progress: r.Progress}
+	if credential == nil || r.Private {
+		img, err = s.acquireRemote(ctx, c, ref, cached, own)
+	} else {
+		img, err = s.acquireShared(ctx, c, ref, cached, own, *credential)
+	}
 	if err != nil {
 		return Image{}, fmt.Errorf("pull %s: %w", ref, err)
 	}

@@ -9,7 +9,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"time"
 )
 
 // A hold is a line in a holder's file. It lists the layers itself, so it
@@ -42,7 +41,7 @@ func (s *Store) useLocked(r *record, holder string) (Image, error) {
 	for _, l := range slices.Backward(r.Layers) {
 		img.Layers = append(img.Layers, l.Dir)
 	}
-	_ = os.Chtimes(s.recordPath(r.Name), time.Time{}, time.Now()) // not worth failing a job for
+	s.noteUseLocked(r.Name, holder)
 
 	h := hold{Holder: holder, Name: img.Name, Digest: img.Digest, Dirs: slices.Clone(img.Layers)}
 	same := func(o hold) bool { return o.Name == h.Name && o.Digest == h.Digest && slices.Equal(o.Dirs, h.Dirs) }

@@ -5,7 +5,9 @@
 //   - content is verified and on disk before any record names it, so a crash
 //     leaves an image whole or absent;
 //   - a held image's layers stay, across restarts, whatever becomes of its name;
-//   - what took credentials to fetch goes only to callers that the registry accepted.
+//   - what took credentials to fetch goes only to callers that the registry
+//     accepted, unless it is required with credentials, which shares it with all;
+//   - a required image is not deleted.
 package image
 
 import (
@@ -25,6 +27,8 @@ var (
 	ErrNotFound = errors.New("no such image")
 	// ErrInUse means that the image is held.
 	ErrInUse = errors.New("image is in use")
+	// ErrRequired means that the image is required; see Require.
+	ErrRequired = errors.New("image is required")
 	// ErrInvalid marks a malformed reference or archive.
 	ErrInvalid = errors.New("invalid image")
 
@@ -86,7 +90,9 @@ type Info struct {
 	Imported          bool
 	InUse             bool
 	Required, Private bool
-	Uses              int
+	// Uses counts the holders and plain pulls that asked for the name. An image
+	// that Fetch brought in starts at one.
+	Uses int
 	// CreatedAt is when the image entered the store.
 	CreatedAt, UsedAt time.Time
 }
@@ -95,6 +101,15 @@ type Info struct {
 func CheckReference(ref string) error {
 	_, err := parseReference(ref)
 	return err
+}
+
+// CanonicalName returns the spelling of an image's name that Info has.
+func CanonicalName(ref string) (string, error) {
+	parsed, err := parseReference(ref)
+	if err != nil {
+		return "", err
+	}
+	return parsed.String(), nil
 }
 
 func parseReference(s string) (oci.Reference, error) {

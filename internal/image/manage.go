@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 )
 
 // The fewest digits that may stand for a digest.
@@ -31,7 +32,9 @@ func (s *Store) List() ([]Info, error) {
 func byName(a, b Info) int { return cmp.Compare(a.Name, b.Name) }
 
 func (s *Store) infoLocked(r *record) Info {
+	r = s.markedLocked(r)
 	info := Info{
+		Required: r.Required, Private: r.Private, Uses: s.uses[r.Name],
 		Name: r.Name, Digest: r.Digest.String(), Imported: r.imported(), InUse: s.heldLocked(r),
 		CreatedAt: r.CreatedAt, UsedAt: r.CreatedAt,
 	}
@@ -46,7 +49,7 @@ func (s *Store) infoLocked(r *record) Info {
 
 // Remove deletes the image with that name, or every name of the image with
 // that digest, which may be shortened while it is unique. It fails with
-// ErrNotFound, ErrInUse, or ErrInvalid for a prefix of several digests.
+// ErrNotFound, ErrRequired, ErrInUse, or ErrInvalid for a prefix of several digests.
 func (s *Store) Remove(nameOrDigest string) error {
 	_, end, err := s.begin(context.Background())
 	if err != nil {
@@ -57,9 +60,13 @@ func (s *Store) Remove(nameOrDigest string) error {
 	s.mu.Lock()
 	found, err := s.findLocked(nameOrDigest)
 	held := slices.ContainsFunc(found, s.heldLocked)
+	required := slices.IndexFunc(found, s.requiredLocked)
 	s.mu.Unlock()
 	if err != nil {
 		return err
+	}
+	if required >= 0 {
+		return fmt.Errorf("%w: %s", ErrRequired, found[required].Name)
 	}
 	if !held {
 		_, _, err = s.removeRecords(func(r *record) bool {
@@ -97,8 +104,8 @@ func (s *Store) findLocked(nameOrDigest string) (found []*record, _ error) {
 	return found, nil
 }
 
-// Prune deletes the pulled images that nobody holds, with all the imported
-// ones too, and any data that no image needs. freed is in bytes.
+// Prune deletes the pulled images that are neither held nor required, with all
+// the imported ones too, and any data that no image needs. freed is in bytes.
 func (s *Store) Prune(all bool) (removed []Info, freed int64, err error) {
 	_, end, err := s.begin(context.Background())
 	if err != nil {
@@ -110,14 +117,40 @@ func (s *Store) Prune(all bool) (removed []Info, freed int64, err error) {
 	return removed, freed + swept, errors.Join(err, sweepErr)
 }
 
-// removeRecords deletes the images that match and are not held. match is
-// called with mu held.
+// Evict deletes a pulled image, unless it is held or required, or has been used
+// since lastUse, which is the UsedAt on which the caller decided.
+func (s *Store) Evict(name string, lastUse time.Time) (evicted bool, err error) {
+	_, end, err := s.begin(context.Background())
+	if err != nil {
+		return false, err
+	}
+	defer end()
+	removed, _, err := s.removeRecords(func(r *record) bool {
+		return r.Name == name && !r.imported() && !s.infoLocked(r).UsedAt.After(lastUse)
+	})
+	return len(removed) > 0, err
+}
+
+// Sweep deletes the data that no image needs, such as what failed pulls have
+// left for their next attempt.
+func (s *Store) Sweep() error {
+	_, end, err := s.begin(context.Background())
+	if err != nil {
+		return err
+	}
+	defer end()
+	_, err = s.sweep()
+	return err
+}
+
+// removeRecords deletes the images that match and are neither held nor required.
+// match is called with mu held.
 func (s *Store) removeRecords(match func(*record) bool) (removed []Info, freed int64, err error) {
 	c := &claim{}
 	s.writeMu.Lock()
 	s.mu.Lock()
 	for name, r := range s.records {
-		if !match(r) || s.heldLocked(r) {
+		if !match(r) || s.heldLocked(r) || s.requiredLocked(r) {
 			continue
 		}
 		info := s.infoLocked(r)
@@ -125,6 +158,7 @@ func (s *Store) removeRecords(match func(*record) bool) (removed []Info, freed i
 			break
 		}
 		delete(s.records, name)
+		s.forgetUsesLocked(name)
 		removed, c.paths = append(removed, info), append(c.paths, r.paths()...)
 	}
 	s.mu.Unlock()

@@ -23,44 +23,76 @@ const (
 	maxReaders = 32
 )
 
-// acquireRemote gets ref from its registry. cached is nil or intact, and claimed.
-func (s *Store) acquireRemote(ctx context.Context, c *claim, ref oci.Reference, cached *record, r Request) (Image, error) {
-	repo := s.client.Repository(ref, r.Credentials)
-	reader, private := repo.Identity(), r.Private && r.Holder != ""
-	fallback := cached != nil && !cached.Private && (cached.public() || slices.Contains(cached.Readers, reader))
+// An access is on whose behalf, and what for, an image is pulled.
+type access struct {
+	credentials []model.Credential
+	// private is Request.Private. shared says that the credentials are those
+	// with which the image is required.
+	private, shared bool
+	// ahead marks a pull that is no use of the image.
+	ahead    bool
+	holder   string
+	progress func(model.Progress)
+}
 
+// acquireRemote gets ref from a mirror or its registry. cached is nil or intact, and claimed.
+func (s *Store) acquireRemote(ctx context.Context, c *claim, ref oci.Reference, cached *record, a access) (Image, error) {
+	repo := s.client.Repository(ref, a.credentials)
+	reader := repo.Identity()
+	fallback := cached != nil && (a.shared && cached.Shared || !cached.Private && (cached.public() || slices.Contains(cached.Readers, reader)))
 	timeout := resolveTimeout
 	if fallback {
 		timeout = s.patience
 	}
-	resolving, cancel := context.WithTimeout(ctx, timeout)
-	digest, err := repo.Resolve(resolving, ref)
-	cancel()
-	if status := HTTPStatus(err); status == http.StatusUnauthorized || status == http.StatusForbidden || status == http.StatusNotFound {
-		s.revoke(c, ref.String(), reader)
+	from := func(repo *registry.Repository) (rec *record, resolved bool, err error) {
+		resolving, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		digest, err := repo.Resolve(resolving, ref)
+		if err != nil || cached != nil && cached.Digest == digest {
+			return cached, err == nil, err
+		}
+		rec, err = retryBorrowed(func() (*record, error) { return s.pull(ctx, c, repo, ref, digest, a.progress) })
+		c.keep = err != nil && (!a.private || a.shared) // the next attempt needs only the rest
+		return rec, true, err
 	}
 
-	rec := cached
-	if err == nil && (cached == nil || cached.Digest != digest) {
-		rec, err = retryBorrowed(func() (*record, error) { return s.pull(ctx, c, repo, ref, digest, r.Progress) })
-		c.keep = err != nil && !private // the next attempt needs only the rest
+	var mirrorFailures strings.Builder
+	for _, mirror := range s.mirrors {
+		if mirror.Registry != ref.Registry || ctx.Err() != nil {
+			continue
+		}
+		rec, _, err := from(s.client.Mirrored(mirror, ref))
+		if err == nil {
+			return s.settle(c, rec, "", a) // a mirror gives it to anyone
+		}
+		if ctx.Err() == nil && HTTPStatus(err) != http.StatusNotFound {
+			s.log.Warn("a registry mirror failed", "image", ref.String(), "error", err)
+		}
+		fmt.Fprintf(&mirrorFailures, " (before that: %v)", err)
+	}
+
+	rec, resolved, err := from(repo)
+	if !resolved && (refused(err) || HTTPStatus(err) == http.StatusNotFound) {
+		s.revoke(c, ref.String(), reader)
 	}
 	switch {
 	case ctx.Err() != nil:
-		c.keep = !private
+		c.keep = !a.private || a.shared
 		return Image{}, ctx.Err()
 	case err == nil:
-		return s.settle(c, rec, reader, private, r.Holder)
-	case !registry.Down(err):
-		return Image{}, err
-	case fallback:
-		img, useErr := s.use(cached, r.Holder)
+		return s.settle(c, rec, reader, a)
+	case registry.Down(err) && fallback:
+		img, useErr := s.use(cached, a.holder)
 		img.Warning = strings.TrimSuffix(fmt.Sprintf("using the cached %s, which may be out of date: %v; %s", ref, err, img.Warning), "; ")
 		return img, useErr
-	case cached != nil:
-		return Image{}, fmt.Errorf("%w (the cached copy needs the registry's consent)", err)
+	case registry.Down(err) && cached != nil:
+		err = fmt.Errorf("%w (the cached copy needs the registry's consent)", err)
 	}
-	return Image{}, err
+	return Image{}, fmt.Errorf("%w%s", err, &mirrorFailures)
+}
+
+func refused(err error) bool {
+	return HTTPStatus(err) == http.StatusUnauthorized || HTTPStatus(err) == http.StatusForbidden
 }
 
 // pull fetches what the store lacks of an image that the caller may read.
@@ -99,30 +131,41 @@ func (s *Store) pull(ctx context.Context, c *claim, repo *registry.Repository, r
 
 // settle records that the registry gave rec to reader, and uses it. It writes
 // nothing if that is on record already.
-func (s *Store) settle(c *claim, rec *record, reader string, private bool, holder string) (Image, error) {
+func (s *Store) settle(c *claim, rec *record, reader string, a access) (Image, error) {
+	finishLocked := func() (Image, error) {
+		if !a.ahead {
+			return s.useLocked(rec, a.holder)
+		}
+		if s.uses[rec.Name] == 0 {
+			s.countUseLocked(rec.Name)
+		}
+		return Image{}, nil
+	}
 	s.mu.Lock()
-	if merged(s.records[rec.Name], rec, reader, private) == nil {
+	if merged(s.records[rec.Name], rec, reader, a) == nil {
 		defer s.mu.Unlock()
-		return s.useLocked(rec, holder)
+		return finishLocked()
 	}
 	s.mu.Unlock()
 
 	// Held until the hold exists, or another's Release could remove a private record.
 	s.writeMu.Lock()
 	defer s.writeMu.Unlock()
-	if next := merged(s.records[rec.Name], rec, reader, private); next != nil {
+	if next := merged(s.records[rec.Name], rec, reader, a); next != nil {
 		if err := s.writeRecord(c, next); err != nil {
 			return Image{}, fmt.Errorf("record the image: %w", err)
 		}
 	}
-	return s.use(rec, holder)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return finishLocked()
 }
 
 // merged returns the record that should replace current now that reader has
 // pulled rec, or nil if current should stay.
-func merged(current, rec *record, reader string, private bool) *record {
-	next := *rec
-	next.Readers, next.Private = nil, private
+func merged(current, rec *record, reader string, a access) *record {
+	next, private := *rec, a.private
+	next.Readers, next.Private, next.Shared = nil, private, a.shared
 	if !private { // a private request leaves no trace of its credentials
 		next.Readers = []string{reader}
 	}
@@ -136,8 +179,9 @@ func merged(current, rec *record, reader string, private bool) *record {
 	if current.Digest != rec.Digest {
 		return &next
 	}
+	next.Shared = a.shared || current.Shared
 	known := private || current.public() || slices.Contains(current.Readers, reader)
-	if known && next.Private == current.Private && slices.Equal(current.Layers, rec.Layers) {
+	if known && next.Private == current.Private && next.Shared == current.Shared && slices.Equal(current.Layers, rec.Layers) {
 		return nil
 	}
 	next.CreatedAt, next.Readers = current.CreatedAt, current.Readers

@@ -27,8 +27,13 @@ type record struct {
 	CreatedAt time.Time      `json:"createdAt"`
 	// Blobs are the originals of an imported image. A pulled one has none.
 	Blobs []v1.Hash `json:"blobs,omitempty"`
-	// Private is set while only private requests have asked for the name.
-	Private bool `json:"private,omitempty"`
+	// Private is set while only private requests have asked for the name, or
+	// once it is required with credentials.
+	Private  bool `json:"private,omitempty"`
+	Required bool `json:"required,omitempty"`
+	// Shared says that the registry gave this image to the credentials with
+	// which it is required.
+	Shared bool `json:"shared,omitempty"`
 	// Readers are the identities to which the registry gave this image. The
 	// empty one means that it is public.
 	Readers []string `json:"readers,omitempty"`
@@ -131,8 +136,10 @@ func (s *Store) syncLayers(layers []*storedLayer) error {
 }
 
 // writeRecord makes r the record of its name, and has the call answer for the
-// data of the one before. The caller holds writeMu and has synced r's data.
+// data of the one before, whose last use it keeps. The caller holds writeMu and
+// has synced r's data.
 func (s *Store) writeRecord(c *claim, r *record) error {
+	r = s.markedLocked(r)
 	data, err := json.Marshal(r)
 	if err != nil {
 		return err
@@ -141,6 +148,9 @@ func (s *Store) writeRecord(c *claim, r *record) error {
 	defer os.Remove(tmp)
 	if err := os.WriteFile(tmp, data, 0o600); err != nil {
 		return err
+	}
+	if old, err := os.Stat(s.recordPath(r.Name)); err == nil {
+		_ = os.Chtimes(tmp, time.Time{}, old.ModTime()) // at worst the image is kept longer
 	}
 	if err := s.disk.Sync(tmp); err != nil {
 		return err

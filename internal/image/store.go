@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -25,6 +26,7 @@ import (
 const (
 	recordsDir = "records" // a file for each name
 	holdsDir   = "holds"   // a file for each holder
+	usesDir    = "uses"    // a count for each name
 	layersDir  = "layers"  // unpacked layers, under random names
 	blobsDir   = "blobs"   // the originals of imported images, by digest
 	tmpDir     = "tmp"     // work in progress, and what is being deleted
@@ -32,12 +34,13 @@ const (
 
 // A Store is a directory of images. Its methods are safe for concurrent use.
 type Store struct {
-	dir    string
-	opts   layer.Options
-	log    *slog.Logger
-	lock   *os.File
-	disk   disk
-	client *registry.Client
+	dir     string
+	opts    layer.Options
+	log     *slog.Logger
+	lock    *os.File
+	disk    disk
+	client  *registry.Client
+	mirrors []registry.Mirror
 	// How long a registry may take to resolve a tag when the cache could answer.
 	patience time.Duration
 
@@ -57,6 +60,8 @@ type Store struct {
 	holds   map[string][]hold       // by holder
 	layers  map[string]*storedLayer // by key: those on offer to new images
 	refs    map[string]int          // by path in the store: records, holds and calls that need it
+	uses    map[string]int          // by name
+	wanted  requirements            // changed under both locks
 }
 
 // Open opens the store in dir, making it if need be, and removes what a crash
@@ -66,7 +71,13 @@ func Open(dir string, o Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	mirrors, err := registry.ParseMirrors(o.Mirrors)
+	if err != nil {
+		return nil, err
+	}
 	s := &Store{
+		mirrors:  mirrors,
+		uses:     map[string]int{},
 		dir:      dir,
 		opts:     layer.Options{UserNamespace: o.UserNamespace},
 		log:      cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
@@ -78,6 +89,7 @@ func Open(dir string, o Options) (*Store, error) {
 		layers:   map[string]*storedLayer{},
 		refs:     map[string]int{},
 	}
+	s.client.Transport.TLSClientConfig = &tls.Config{RootCAs: o.Roots}
 	s.closing, s.close = context.WithCancel(context.Background())
 	if err := s.open(); err != nil {
 		s.Close()
@@ -88,7 +100,7 @@ func Open(dir string, o Options) (*Store, error) {
 
 func (s *Store) open() (err error) {
 	// Only the owner may enter: layers hold setuid programs and devices.
-	for _, sub := range []string{recordsDir, holdsDir, layersDir, blobsDir, tmpDir} {
+	for _, sub := range []string{recordsDir, holdsDir, usesDir, layersDir, blobsDir, tmpDir} {
 		if err := os.MkdirAll(s.path(sub), 0o700); err != nil {
 			return err
 		}
@@ -101,7 +113,7 @@ func (s *Store) open() (err error) {
 	} else if err != nil {
 		return err
 	}
-	if err := errors.Join(s.loadRecords(), s.loadHolds()); err != nil {
+	if err := errors.Join(s.loadRecords(), s.loadHolds(), s.loadUses()); err != nil {
 		return err
 	}
 	leftovers, err := os.ReadDir(s.path(tmpDir))
@@ -150,6 +162,9 @@ func (s *Store) begin(ctx context.Context) (_ context.Context, end func(), _ err
 	stop := context.AfterFunc(s.closing, cancel)
 	return ctx, func() { stop(); cancel(); s.calls.Done() }, nil
 }
+
+// Dir returns the store's directory.
+func (s *Store) Dir() string { return s.dir }
 
 func (s *Store) path(parts ...string) string { return s.dir + "/" + strings.Join(parts, "/") }
 

@@ -4,8 +4,8 @@
 // because its remote package neither resumes nor times out a download, and
 // retries where a caller with a cache would rather hear at once.
 //
-// Nothing goes in clear beyond loopback, and no error holds a credential, the
-// query of a URL, or the body of a response.
+// Nothing goes in clear beyond loopback, except to a mirror with an http URL. No
+// error holds a credential, the query of a URL, or the body of a response.
 package registry
 
 import (
@@ -40,6 +40,8 @@ type Client struct {
 type repositoryKey struct {
 	registry, path string
 	credential     model.Credential
+	// mirror says that registry is a Mirror's host, and plain that its URL is http.
+	mirror, plain bool
 }
 
 // NewClient returns a client that honours the proxy variables.
@@ -74,6 +76,10 @@ func (c *Client) Repository(ref oci.Reference, credentials []model.Credential) *
 			break
 		}
 	}
+	return c.repository(key)
+}
+
+func (c *Client) repository(key repositoryKey) *Repository {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	maps.DeleteFunc(c.repositories, func(_ repositoryKey, r *Repository) bool { return time.Since(r.created) > loginLifetime })

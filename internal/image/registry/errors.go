@@ -45,7 +45,7 @@ func Down(err error) bool {
 func (r *Repository) explain(err error) error {
 	f := &failure{}
 	if e, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		f.text = fmt.Sprintf("has a certificate that this machine does not trust (%v); add its CA to the system's certificates", e.Err)
+		f.text = fmt.Sprintf("has a certificate that this machine does not trust (%v); add its CA with the server's ca-file setting, or to the system's certificates", e.Err)
 	} else if e, ok := errors.AsType[*transport.Error](err); ok {
 		f.status = e.StatusCode
 		f.down = f.status >= 500 || f.status == http.StatusTooManyRequests || f.status == http.StatusRequestTimeout
@@ -57,7 +57,11 @@ func (r *Repository) explain(err error) error {
 	} else {
 		f.text = "cannot be used: " + r.redact(err)
 	}
-	f.text = "registry " + r.registry + " " + f.text
+	kind := "registry "
+	if r.mirror {
+		kind = "mirror "
+	}
+	f.text = kind + r.registry + " " + f.text
 	return f
 }
 
@@ -65,6 +69,8 @@ func (r *Repository) advice(status int) string {
 	anonymous := r.credential == model.Credential{}
 	refused := status == http.StatusUnauthorized || status == http.StatusForbidden
 	switch {
+	case r.mirror:
+		return ""
 	case refused && anonymous:
 		return fmt.Sprintf("; check the image's name and, if it is private, give the op `authentication` or run `docker login %s`", r.registry)
 	case refused:

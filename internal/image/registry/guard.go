@@ -29,6 +29,8 @@ type guard struct {
 	next  http.RoundTripper
 	stall time.Duration
 	local bool // the registry is on loopback
+	// plain, unless empty, is a host that may be spoken to in clear.
+	plain string
 }
 
 func isLoopback(host string) bool {
@@ -41,7 +43,7 @@ func (g *guard) check(u *url.URL) error {
 	addr, _ := netip.ParseAddr(u.Hostname()) // the zero address is in no range
 	addr, loopback := addr.Unmap(), isLoopback(u.Host)
 	switch {
-	case u.Scheme != "https" && !loopback:
+	case u.Scheme != "https" && !loopback && u.Host != g.plain:
 		return errPlainHTTP
 	case !g.local && (loopback || addr.IsUnspecified() || addr.IsLinkLocalUnicast()):
 		return errInward

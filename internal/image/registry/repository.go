@@ -137,7 +137,7 @@ func (r *Repository) logIn(ctx context.Context) (*login, error) {
 	}
 	local := isLoopback(r.registry)
 	var options []name.Option
-	if local {
+	if local || r.plain {
 		options = append(options, name.Insecure) // HTTPS is still tried first
 	}
 	reg, err := name.NewRegistry(r.registry, options...)
@@ -152,6 +152,9 @@ func (r *Repository) logIn(ctx context.Context) (*login, error) {
 		})
 	}
 	inner := &guard{next: r.client.Transport, stall: r.client.Stall, local: local}
+	if r.plain {
+		inner.plain = reg.RegistryStr()
+	}
 	scope := reg.Repo(r.path).Scope(transport.PullScope)
 	t, err := transport.NewWithContext(ctx, reg, auth, transport.NewUserAgent(inner, "berth"), []string{scope})
 	if err != nil {

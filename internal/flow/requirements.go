@@ -1,0 +1,32 @@
+package flow
+
+import (
+	"fmt"
+
+	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/jobspec"
+)
+
+// maxRequirements bounds a list, since a node keeps a record of each entry.
+const maxRequirements = 1000
+
+// Requirements reads what a pool's file or a market's answer lists. An image has
+// a credential only if its entry has a user name or a password.
+func Requirements(data []byte, opts jobspec.RequirementsOptions) (model.Requirements, error) {
+	list, problems := jobspec.ParseRequirements(data, opts)
+	if list == nil {
+		return model.Requirements{}, problems.Err()
+	}
+	if n := len(list.Images) + len(list.Resources); n > maxRequirements {
+		return model.Requirements{}, fmt.Errorf("the list has %d entries, and at most %d are allowed", n, maxRequirements)
+	}
+	var required model.Requirements
+	for _, image := range list.Images {
+		required.Images = append(required.Images, model.RequiredImage{Name: image.Name, Credential: credential(image.Auth)})
+	}
+	c := converter{refusals: &refusals{}}
+	for i, r := range list.Resources {
+		required.Downloads = append(required.Downloads, c.download(fmt.Sprintf("required_remote_resources[%d].", i), r))
+	}
+	return required, c.err()
+}
