@@ -138,6 +138,11 @@ func (s *server) startNode(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// Before the node runs, since a queued job may need the pool's credentials.
+	if err := s.api.Pools.Announce(ctx); err != nil {
+		session.Close()
+		return err
+	}
 	s.background(func(ctx context.Context) error {
 		defer session.Close()
 		return s.node.Run(ctx, session)
@@ -152,7 +157,7 @@ func (s *server) startNode(ctx context.Context) error {
 	}
 	s.api.Process.NodeAddress = courier.Address()
 	s.background((&jobs.Errands{Jobs: s.api.Jobs, Courier: courier, Log: s.log}).Run)
-	return s.api.Pools.Announce(ctx)
+	return nil
 }
 
 func (s *server) startListeners(context.Context) error {

@@ -54,8 +54,26 @@ type imageView struct {
 	SizeBytes int64      `json:"size_bytes"`
 	Imported  bool       `json:"imported"`
 	InUse     bool       `json:"in_use"`
+	Required  bool       `json:"required"`
+	Private   bool       `json:"private"`
+	Uses      int64      `json:"uses"`
 	CreatedAt *time.Time `json:"created_at"`
 	UsedAt    *time.Time `json:"used_at"`
+}
+
+// kept says how long the image stays.
+func (v imageView) kept() string {
+	switch {
+	case v.Required && v.Private:
+		return "required, private"
+	case v.Required:
+		return "required"
+	case v.Imported:
+		return "until removed"
+	case v.Private:
+		return "while in use, private"
+	}
+	return "cached"
 }
 
 func (a *app) imageListCommand() *cobra.Command {
@@ -66,9 +84,13 @@ func (a *app) imageListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		views, rows := []imageView{}, [][]string{{"NAME", "DIGEST", "SIZE", "SOURCE", "USED"}}
+		views, rows := []imageView{}, [][]string{{"NAME", "DIGEST", "SIZE", "SOURCE", "USED", "USES", "KEPT"}}
 		for _, i := range list.GetImages() {
-			view := imageView{i.GetName(), i.GetDigest(), i.GetSizeBytes(), i.GetImported(), i.GetInUse(), optionalTime(i.GetCreatedAt()), optionalTime(i.GetUsedAt())}
+			view := imageView{
+				Name: i.GetName(), Digest: i.GetDigest(), SizeBytes: i.GetSizeBytes(), Imported: i.GetImported(), InUse: i.GetInUse(),
+				Required: i.GetRequired(), Private: i.GetPrivate(), Uses: i.GetUses(),
+				CreatedAt: optionalTime(i.GetCreatedAt()), UsedAt: optionalTime(i.GetUsedAt()),
+			}
 			source, used := "pulled", formatAge(view.UsedAt)
 			if view.Imported {
 				source = "imported"
@@ -78,7 +100,7 @@ func (a *app) imageListCommand() *cobra.Command {
 			}
 			_, digest, _ := strings.Cut(view.Digest, ":")
 			views = append(views, view)
-			rows = append(rows, []string{view.Name, digest[:min(len(digest), 12)], formatBytes(view.SizeBytes), source, used})
+			rows = append(rows, []string{view.Name, digest[:min(len(digest), 12)], formatBytes(view.SizeBytes), source, used, fmt.Sprint(view.Uses), view.kept()})
 		}
 		if *asJSON {
 			return writeJSON(a.Stdout, views)
@@ -104,7 +126,7 @@ func (a *app) imageRemoveCommand() *cobra.Command {
 }
 
 func (a *app) imagePruneCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "prune", Short: "Remove the pulled images that no job is using", Args: argCount(0, 0)}
+	cmd := &cobra.Command{Use: "prune", Short: "Remove the pulled images that are neither in use nor required", Args: argCount(0, 0)}
 	all := cmd.Flags().BoolP("all", "a", false, "also remove imported images, which cannot be pulled again")
 	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
 		pruned, err := c.Images.PruneImages(ctx, &berthv1.PruneImagesRequest{All: *all})

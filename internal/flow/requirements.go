@@ -3,6 +3,7 @@ package flow
 import (
 	"fmt"
 
+	"github.com/berth/berth/internal/image"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/jobspec"
 )
@@ -10,8 +11,8 @@ import (
 // maxRequirements bounds a list, since a node keeps a record of each entry.
 const maxRequirements = 1000
 
-// Requirements reads what a pool's file or a market's answer lists. An image has
-// a credential only if its entry has a user name or a password.
+// Requirements reads what a pool's file or a market's answer lists. An image gets
+// its canonical name, and a credential only if its entry has a user name or a password.
 func Requirements(data []byte, opts jobspec.RequirementsOptions) (model.Requirements, error) {
 	list, problems := jobspec.ParseRequirements(data, opts)
 	if list == nil {
@@ -21,10 +22,14 @@ func Requirements(data []byte, opts jobspec.RequirementsOptions) (model.Requirem
 		return model.Requirements{}, fmt.Errorf("the list has %d entries, and at most %d are allowed", n, maxRequirements)
 	}
 	var required model.Requirements
-	for _, image := range list.Images {
-		required.Images = append(required.Images, model.RequiredImage{Name: image.Name, Credential: credential(image.Auth)})
-	}
 	c := converter{refusals: &refusals{}}
+	for i, entry := range list.Images {
+		name, err := image.CanonicalName(entry.Name)
+		if err != nil {
+			c.refuse(fmt.Sprintf("required_images[%d]", i), err.Error())
+		}
+		required.Images = append(required.Images, model.RequiredImage{Name: name, Credential: credential(entry.Auth)})
+	}
 	for i, r := range list.Resources {
 		required.Downloads = append(required.Downloads, c.download(fmt.Sprintf("required_remote_resources[%d].", i), r))
 	}

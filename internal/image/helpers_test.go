@@ -13,6 +13,7 @@ import (
 
 	it "github.com/berth/berth/internal/image/imagetest"
 	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/outbound"
 )
 
 const user, password = "miller", "marker-hunter2"
@@ -56,9 +57,11 @@ func (d testDisk) Rename(from, to string) error {
 	return os.Rename(from, to)
 }
 
-func open(t testing.TB, dir string) *Store {
+func open(t testing.TB, dir string, mirrors ...string) *Store {
 	t.Helper()
-	s, err := Open(dir, Options{UserNamespace: it.InUserNamespace()})
+	policy, err := outbound.New(outbound.Config{})
+	must(t, err)
+	s, err := Open(dir, Options{UserNamespace: it.InUserNamespace(), Outbound: policy, Mirrors: mirrors})
 	must(t, err)
 	s.disk = testDisk{}
 	t.Cleanup(func() { must(t, s.Close()) })

@@ -125,6 +125,7 @@ func (s *Store) Release(holder string) error {
 	s.mu.Lock()
 	if err = removeFile(s.holdPath(holder)); err == nil {
 		for _, h := range s.holds[holder] {
+			s.touch(h.Name) // a long job has used it until now
 			c.paths = append(c.paths, h.paths()...)
 			private = private || s.records[h.Name] != nil && s.records[h.Name].Private
 		}

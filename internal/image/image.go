@@ -11,7 +11,6 @@
 package image
 
 import (
-	"crypto/x509"
 	"errors"
 	"log/slog"
 	"time"
@@ -19,6 +18,7 @@ import (
 	"github.com/berth/berth/internal/image/oci"
 	"github.com/berth/berth/internal/image/registry"
 	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/outbound"
 )
 
 var (
@@ -40,8 +40,8 @@ type Options struct {
 	// UserNamespace says that this process is uid 0 of a user namespace with
 	// subordinate ids, and mounts overlayfs with userxattr.
 	UserNamespace bool
-	// Roots, unless nil, are the authorities that registries' certificates must come from.
-	Roots *x509.CertPool
+	// Outbound has the proxies, the authorities and the addresses that pulls may use.
+	Outbound *outbound.Policy
 	// Mirrors are tried before a registry. Each is "REGISTRY=URL", or a URL for Docker Hub.
 	Mirrors []string
 	// Log may be nil.

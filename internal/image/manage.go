@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -34,9 +35,8 @@ func byName(a, b Info) int { return cmp.Compare(a.Name, b.Name) }
 func (s *Store) infoLocked(r *record) Info {
 	r = s.markedLocked(r)
 	info := Info{
-		Required: r.Required, Private: r.Private, Uses: s.uses[r.Name],
 		Name: r.Name, Digest: r.Digest.String(), Imported: r.imported(), InUse: s.heldLocked(r),
-		CreatedAt: r.CreatedAt, UsedAt: r.CreatedAt,
+		Required: r.Required, Private: r.Private, Uses: s.uses[r.Name], CreatedAt: r.CreatedAt, UsedAt: r.CreatedAt,
 	}
 	for _, l := range r.Layers {
 		info.Size += l.Census.Bytes
@@ -66,7 +66,7 @@ func (s *Store) Remove(nameOrDigest string) error {
 		return err
 	}
 	if required >= 0 {
-		return fmt.Errorf("%w: %s", ErrRequired, found[required].Name)
+		return fmt.Errorf("%w: take %s off the pool's list first; `berth pool get` shows it", ErrRequired, found[required].Name)
 	}
 	if !held {
 		_, _, err = s.removeRecords(func(r *record) bool {
@@ -96,7 +96,7 @@ func (s *Store) findLocked(nameOrDigest string) (found []*record, _ error) {
 		}
 	}
 	if len(found) == 0 {
-		return nil, fmt.Errorf("%w: %s", ErrNotFound, nameOrDigest)
+		return nil, fmt.Errorf("%w: %s; `berth image ls` lists the stored ones", ErrNotFound, nameOrDigest)
 	}
 	if slices.ContainsFunc(found, func(r *record) bool { return r.Digest != found[0].Digest }) {
 		return nil, invalidError{fmt.Errorf("several digests start with %s; give more of it", nameOrDigest)}
@@ -119,28 +119,43 @@ func (s *Store) Prune(all bool) (removed []Info, freed int64, err error) {
 
 // Evict deletes a pulled image, unless it is held or required, or has been used
 // since lastUse, which is the UsedAt on which the caller decided.
-func (s *Store) Evict(name string, lastUse time.Time) (evicted bool, err error) {
-	_, end, err := s.begin(context.Background())
-	if err != nil {
-		return false, err
-	}
-	defer end()
-	removed, _, err := s.removeRecords(func(r *record) bool {
+func (s *Store) Evict(name string, lastUse time.Time) (evicted bool, freed int64, err error) {
+	removed, freed, err := s.removeIf(func(r *record) bool {
 		return r.Name == name && !r.imported() && !s.infoLocked(r).UsedAt.After(lastUse)
 	})
-	return len(removed) > 0, err
+	return len(removed) > 0, freed, err
+}
+
+// ForgetLost drops the records of pulled images that have lost a layer's
+// directory. A required one stays, for Fetch to mend.
+func (s *Store) ForgetLost() error {
+	lost := func(l *storedLayer) bool {
+		_, err := os.Stat(s.path(l.path()))
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	_, _, err := s.removeIf(func(r *record) bool { return !r.imported() && slices.ContainsFunc(r.Layers, lost) })
+	return err
 }
 
 // Sweep deletes the data that no image needs, such as what failed pulls have
 // left for their next attempt.
-func (s *Store) Sweep() error {
+func (s *Store) Sweep() (freed int64, err error) {
 	_, end, err := s.begin(context.Background())
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer end()
-	_, err = s.sweep()
-	return err
+	return s.sweep()
+}
+
+// removeIf is removeRecords as a call of its own.
+func (s *Store) removeIf(match func(*record) bool) (removed []Info, freed int64, err error) {
+	_, end, err := s.begin(context.Background())
+	if err != nil {
+		return nil, 0, err
+	}
+	defer end()
+	return s.removeRecords(match)
 }
 
 // removeRecords deletes the images that match and are neither held nor required.

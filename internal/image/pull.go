@@ -82,7 +82,7 @@ func (s *Store) acquireRemote(ctx context.Context, c *claim, ref oci.Reference, 
 	case err == nil:
 		return s.settle(c, rec, reader, a)
 	case registry.Down(err) && fallback:
-		img, useErr := s.use(cached, a.holder)
+		img, useErr := s.grant(cached, a)
 		img.Warning = strings.TrimSuffix(fmt.Sprintf("using the cached %s, which may be out of date: %v; %s", ref, err, img.Warning), "; ")
 		return img, useErr
 	case registry.Down(err) && cached != nil:
@@ -132,19 +132,10 @@ func (s *Store) pull(ctx context.Context, c *claim, repo *registry.Repository, r
 // settle records that the registry gave rec to reader, and uses it. It writes
 // nothing if that is on record already.
 func (s *Store) settle(c *claim, rec *record, reader string, a access) (Image, error) {
-	finishLocked := func() (Image, error) {
-		if !a.ahead {
-			return s.useLocked(rec, a.holder)
-		}
-		if s.uses[rec.Name] == 0 {
-			s.countUseLocked(rec.Name)
-		}
-		return Image{}, nil
-	}
 	s.mu.Lock()
 	if merged(s.records[rec.Name], rec, reader, a) == nil {
 		defer s.mu.Unlock()
-		return finishLocked()
+		return s.grantLocked(rec, a)
 	}
 	s.mu.Unlock()
 
@@ -156,9 +147,23 @@ func (s *Store) settle(c *claim, rec *record, reader string, a access) (Image, e
 			return Image{}, fmt.Errorf("record the image: %w", err)
 		}
 	}
+	return s.grant(rec, a)
+}
+
+func (s *Store) grant(rec *record, a access) (Image, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return finishLocked()
+	return s.grantLocked(rec, a)
+}
+
+func (s *Store) grantLocked(rec *record, a access) (Image, error) {
+	if !a.ahead {
+		return s.useLocked(rec, a.holder)
+	}
+	if s.uses[rec.Name] == 0 {
+		s.countUseLocked(rec.Name)
+	}
+	return Image{}, nil
 }
 
 // merged returns the record that should replace current now that reader has

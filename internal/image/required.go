@@ -88,8 +88,9 @@ func (s *Store) requirement(ref oci.Reference) (credential *model.Credential, li
 	return credential, listed
 }
 
-// Fetch pulls a required image ahead of its use, unless the store has it in a
-// state in which anyone may use it. progress is as in Request.
+// Fetch pulls a required image, or brings its tag up to date, without counting
+// as a use. During an outage it is content with what jobs would be given.
+// progress is as in Request.
 func (s *Store) Fetch(ctx context.Context, name string, progress func(model.Progress)) error {
 	ref, err := parseReference(name)
 	if err != nil {
@@ -111,7 +112,7 @@ func (s *Store) Fetch(ctx context.Context, name string, progress func(model.Prog
 		return nil
 	case !s.intact(cached.Layers...):
 		cached = nil
-	case cached.Shared, credential == nil && cached.public():
+	case ref.Tag == "" && credential == nil && cached.public():
 		return nil
 	}
 	a := access{ahead: true, progress: progress}
@@ -119,6 +120,9 @@ func (s *Store) Fetch(ctx context.Context, name string, progress func(model.Prog
 		a = a.sharing(*credential)
 	}
 	_, err = s.acquireRemote(ctx, c, ref, cached, a)
+	if refused(err) { // the usual advice is for a job
+		return fmt.Errorf("registry %s answered %d; check the image's name, and the username and password of its entry in required_images", ref.Registry, HTTPStatus(err))
+	}
 	return err
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -76,20 +75,19 @@ func Open(dir string, o Options) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{
-		mirrors:  mirrors,
-		uses:     map[string]int{},
 		dir:      dir,
 		opts:     layer.Options{UserNamespace: o.UserNamespace},
 		log:      cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
 		disk:     realDisk{},
-		client:   registry.NewClient(),
+		client:   registry.NewClient(o.Outbound),
+		mirrors:  mirrors,
 		patience: 4 * time.Second,
 		records:  map[string]*record{},
 		holds:    map[string][]hold{},
 		layers:   map[string]*storedLayer{},
 		refs:     map[string]int{},
+		uses:     map[string]int{},
 	}
-	s.client.Transport.TLSClientConfig = &tls.Config{RootCAs: o.Roots}
 	s.closing, s.close = context.WithCancel(context.Background())
 	if err := s.open(); err != nil {
 		s.Close()

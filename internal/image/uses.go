@@ -12,9 +12,11 @@ import (
 
 func (s *Store) usesPath(name string) string { return s.path(usesDir, fileName(name)) }
 
+func (s *Store) touch(name string) { _ = os.Chtimes(s.recordPath(name), time.Time{}, time.Now()) }
+
 // noteUseLocked counts a holder only once.
 func (s *Store) noteUseLocked(name, holder string) {
-	_ = os.Chtimes(s.recordPath(name), time.Time{}, time.Now())
+	s.touch(name)
 	if !slices.ContainsFunc(s.holds[holder], func(h hold) bool { return h.Name == name }) {
 		s.countUseLocked(name)
 	}

@@ -77,7 +77,7 @@ type Images interface {
 	ImportImage(ctx context.Context, name string, archive io.Reader) (model.Image, error)
 	ListImages(ctx context.Context) ([]model.Image, error)
 	RemoveImage(ctx context.Context, name string) error
-	// PruneImages removes the pulled images that are not in use, and with all
-	// the imported ones too.
+	// PruneImages removes the pulled images that are neither in use nor required,
+	// and with all the imported ones too.
 	PruneImages(ctx context.Context, all bool) (removed []model.Image, freed int64, err error)
 }

@@ -33,7 +33,7 @@ func parts() map[string][]string {
 
 		model:    {},
 		flow:     {model, image, "jobspec"},
-		image:    {model},
+		image:    {model, outbound},
 		link:     {model},
 		logframe: {model},
 		outbound: {},

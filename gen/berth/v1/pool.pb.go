@@ -9,6 +9,7 @@ package berthv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -21,6 +22,412 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type RequirementKind int32
+
+const (
+	RequirementKind_REQUIREMENT_KIND_UNSPECIFIED RequirementKind = 0
+	RequirementKind_REQUIREMENT_KIND_IMAGE       RequirementKind = 1
+	RequirementKind_REQUIREMENT_KIND_RESOURCE    RequirementKind = 2
+)
+
+// Enum value maps for RequirementKind.
+var (
+	RequirementKind_name = map[int32]string{
+		0: "REQUIREMENT_KIND_UNSPECIFIED",
+		1: "REQUIREMENT_KIND_IMAGE",
+		2: "REQUIREMENT_KIND_RESOURCE",
+	}
+	RequirementKind_value = map[string]int32{
+		"REQUIREMENT_KIND_UNSPECIFIED": 0,
+		"REQUIREMENT_KIND_IMAGE":       1,
+		"REQUIREMENT_KIND_RESOURCE":    2,
+	}
+)
+
+func (x RequirementKind) Enum() *RequirementKind {
+	p := new(RequirementKind)
+	*p = x
+	return p
+}
+
+func (x RequirementKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (RequirementKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_berth_v1_pool_proto_enumTypes[0].Descriptor()
+}
+
+func (RequirementKind) Type() protoreflect.EnumType {
+	return &file_berth_v1_pool_proto_enumTypes[0]
+}
+
+func (x RequirementKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use RequirementKind.Descriptor instead.
+func (RequirementKind) EnumDescriptor() ([]byte, []int) {
+	return file_berth_v1_pool_proto_rawDescGZIP(), []int{0}
+}
+
+type StockState int32
+
+const (
+	StockState_STOCK_STATE_UNSPECIFIED StockState = 0
+	StockState_STOCK_STATE_FETCHING    StockState = 1
+	StockState_STOCK_STATE_READY       StockState = 2
+	// The node will try again.
+	StockState_STOCK_STATE_FAILED StockState = 3
+)
+
+// Enum value maps for StockState.
+var (
+	StockState_name = map[int32]string{
+		0: "STOCK_STATE_UNSPECIFIED",
+		1: "STOCK_STATE_FETCHING",
+		2: "STOCK_STATE_READY",
+		3: "STOCK_STATE_FAILED",
+	}
+	StockState_value = map[string]int32{
+		"STOCK_STATE_UNSPECIFIED": 0,
+		"STOCK_STATE_FETCHING":    1,
+		"STOCK_STATE_READY":       2,
+		"STOCK_STATE_FAILED":      3,
+	}
+)
+
+func (x StockState) Enum() *StockState {
+	p := new(StockState)
+	*p = x
+	return p
+}
+
+func (x StockState) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (StockState) Descriptor() protoreflect.EnumDescriptor {
+	return file_berth_v1_pool_proto_enumTypes[1].Descriptor()
+}
+
+func (StockState) Type() protoreflect.EnumType {
+	return &file_berth_v1_pool_proto_enumTypes[1]
+}
+
+func (x StockState) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use StockState.Descriptor instead.
+func (StockState) EnumDescriptor() ([]byte, []int) {
+	return file_berth_v1_pool_proto_rawDescGZIP(), []int{1}
+}
+
+type Pool struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The pool's own list. What the market adds is in each node's stock.
+	Required []*Requirement `protobuf:"bytes,2,rep,name=required,proto3" json:"required,omitempty"`
+	// Without its user, password and query.
+	MarketUrl     string      `protobuf:"bytes,3,opt,name=market_url,json=marketUrl,proto3" json:"market_url,omitempty"`
+	Nodes         []*PoolNode `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pool) Reset() {
+	*x = Pool{}
+	mi := &file_berth_v1_pool_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pool) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pool) ProtoMessage() {}
+
+func (x *Pool) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_pool_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pool.ProtoReflect.Descriptor instead.
+func (*Pool) Descriptor() ([]byte, []int) {
+	return file_berth_v1_pool_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *Pool) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Pool) GetRequired() []*Requirement {
+	if x != nil {
+		return x.Required
+	}
+	return nil
+}
+
+func (x *Pool) GetMarketUrl() string {
+	if x != nil {
+		return x.MarketUrl
+	}
+	return ""
+}
+
+func (x *Pool) GetNodes() []*PoolNode {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+type Requirement struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An image's name, or a resource's description.
+	Name string          `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Kind RequirementKind `protobuf:"varint,2,opt,name=kind,proto3,enum=berth.v1.RequirementKind" json:"kind,omitempty"`
+	// It has credentials.
+	Private       bool `protobuf:"varint,3,opt,name=private,proto3" json:"private,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Requirement) Reset() {
+	*x = Requirement{}
+	mi := &file_berth_v1_pool_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Requirement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Requirement) ProtoMessage() {}
+
+func (x *Requirement) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_pool_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Requirement.ProtoReflect.Descriptor instead.
+func (*Requirement) Descriptor() ([]byte, []int) {
+	return file_berth_v1_pool_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Requirement) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Requirement) GetKind() RequirementKind {
+	if x != nil {
+		return x.Kind
+	}
+	return RequirementKind_REQUIREMENT_KIND_UNSPECIFIED
+}
+
+func (x *Requirement) GetPrivate() bool {
+	if x != nil {
+		return x.Private
+	}
+	return false
+}
+
+type PoolNode struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Fetching until the market and all of the stock have been tried, and then
+	// failed if any has failed.
+	State StockState   `protobuf:"varint,2,opt,name=state,proto3,enum=berth.v1.StockState" json:"state,omitempty"`
+	Stock []*StockItem `protobuf:"bytes,3,rep,name=stock,proto3" json:"stock,omitempty"`
+	// When the market's list was last read, and why the latest try failed.
+	MarketReadAt  *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=market_read_at,json=marketReadAt,proto3" json:"market_read_at,omitempty"`
+	MarketError   string                 `protobuf:"bytes,5,opt,name=market_error,json=marketError,proto3" json:"market_error,omitempty"`
+	FreeDiskBytes int64                  `protobuf:"varint,6,opt,name=free_disk_bytes,json=freeDiskBytes,proto3" json:"free_disk_bytes,omitempty"`
+	// With less free, the node evicts.
+	MinFreeDiskBytes int64 `protobuf:"varint,7,opt,name=min_free_disk_bytes,json=minFreeDiskBytes,proto3" json:"min_free_disk_bytes,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *PoolNode) Reset() {
+	*x = PoolNode{}
+	mi := &file_berth_v1_pool_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PoolNode) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PoolNode) ProtoMessage() {}
+
+func (x *PoolNode) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_pool_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PoolNode.ProtoReflect.Descriptor instead.
+func (*PoolNode) Descriptor() ([]byte, []int) {
+	return file_berth_v1_pool_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *PoolNode) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *PoolNode) GetState() StockState {
+	if x != nil {
+		return x.State
+	}
+	return StockState_STOCK_STATE_UNSPECIFIED
+}
+
+func (x *PoolNode) GetStock() []*StockItem {
+	if x != nil {
+		return x.Stock
+	}
+	return nil
+}
+
+func (x *PoolNode) GetMarketReadAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.MarketReadAt
+	}
+	return nil
+}
+
+func (x *PoolNode) GetMarketError() string {
+	if x != nil {
+		return x.MarketError
+	}
+	return ""
+}
+
+func (x *PoolNode) GetFreeDiskBytes() int64 {
+	if x != nil {
+		return x.FreeDiskBytes
+	}
+	return 0
+}
+
+func (x *PoolNode) GetMinFreeDiskBytes() int64 {
+	if x != nil {
+		return x.MinFreeDiskBytes
+	}
+	return 0
+}
+
+type StockItem struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Requirement   *Requirement           `protobuf:"bytes,1,opt,name=requirement,proto3" json:"requirement,omitempty"`
+	FromMarket    bool                   `protobuf:"varint,2,opt,name=from_market,json=fromMarket,proto3" json:"from_market,omitempty"`
+	State         StockState             `protobuf:"varint,3,opt,name=state,proto3,enum=berth.v1.StockState" json:"state,omitempty"`
+	Progress      *Progress              `protobuf:"bytes,4,opt,name=progress,proto3" json:"progress,omitempty"`
+	Error         string                 `protobuf:"bytes,5,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StockItem) Reset() {
+	*x = StockItem{}
+	mi := &file_berth_v1_pool_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StockItem) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StockItem) ProtoMessage() {}
+
+func (x *StockItem) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_pool_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StockItem.ProtoReflect.Descriptor instead.
+func (*StockItem) Descriptor() ([]byte, []int) {
+	return file_berth_v1_pool_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *StockItem) GetRequirement() *Requirement {
+	if x != nil {
+		return x.Requirement
+	}
+	return nil
+}
+
+func (x *StockItem) GetFromMarket() bool {
+	if x != nil {
+		return x.FromMarket
+	}
+	return false
+}
+
+func (x *StockItem) GetState() StockState {
+	if x != nil {
+		return x.State
+	}
+	return StockState_STOCK_STATE_UNSPECIFIED
+}
+
+func (x *StockItem) GetProgress() *Progress {
+	if x != nil {
+		return x.Progress
+	}
+	return nil
+}
+
+func (x *StockItem) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
 type ListPoolsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -29,7 +436,7 @@ type ListPoolsRequest struct {
 
 func (x *ListPoolsRequest) Reset() {
 	*x = ListPoolsRequest{}
-	mi := &file_berth_v1_pool_proto_msgTypes[0]
+	mi := &file_berth_v1_pool_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41,7 +448,7 @@ func (x *ListPoolsRequest) String() string {
 func (*ListPoolsRequest) ProtoMessage() {}
 
 func (x *ListPoolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_pool_proto_msgTypes[0]
+	mi := &file_berth_v1_pool_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -54,18 +461,19 @@ func (x *ListPoolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPoolsRequest.ProtoReflect.Descriptor instead.
 func (*ListPoolsRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_pool_proto_rawDescGZIP(), []int{0}
+	return file_berth_v1_pool_proto_rawDescGZIP(), []int{4}
 }
 
 type ListPoolsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Pools         []*Pool                `protobuf:"bytes,1,rep,name=pools,proto3" json:"pools,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListPoolsResponse) Reset() {
 	*x = ListPoolsResponse{}
-	mi := &file_berth_v1_pool_proto_msgTypes[1]
+	mi := &file_berth_v1_pool_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -77,7 +485,7 @@ func (x *ListPoolsResponse) String() string {
 func (*ListPoolsResponse) ProtoMessage() {}
 
 func (x *ListPoolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_pool_proto_msgTypes[1]
+	mi := &file_berth_v1_pool_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -90,18 +498,375 @@ func (x *ListPoolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPoolsResponse.ProtoReflect.Descriptor instead.
 func (*ListPoolsResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_pool_proto_rawDescGZIP(), []int{1}
+	return file_berth_v1_pool_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ListPoolsResponse) GetPools() []*Pool {
+	if x != nil {
+		return x.Pools
+	}
+	return nil
+}
+
+type GetPoolRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetPoolRequest) Reset() {
+	*x = GetPoolRequest{}
+	mi := &file_berth_v1_pool_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetPoolRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetPoolRequest) ProtoMessage() {}
+
+func (x *GetPoolRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_pool_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetPoolRequest.ProtoReflect.Descriptor instead.
+func (*GetPoolRequest) Descriptor() ([]byte, []int) {
+	return file_berth_v1_pool_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *GetPoolRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type GetPoolResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Pool          *Pool                  `protobuf:"bytes,1,opt,name=pool,proto3" json:"pool,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetPoolResponse) Reset() {
+	*x = GetPoolResponse{}
+	mi := &file_berth_v1_pool_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetPoolResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetPoolResponse) ProtoMessage() {}
+
+func (x *GetPoolResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_pool_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetPoolResponse.ProtoReflect.Descriptor instead.
+func (*GetPoolResponse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_pool_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *GetPoolResponse) GetPool() *Pool {
+	if x != nil {
+		return x.Pool
+	}
+	return nil
+}
+
+// What is absent stays as it is, and what is empty is removed.
+type UpdatePoolRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// JSON or YAML, with required_images and required_remote_resources.
+	Required []byte `protobuf:"bytes,2,opt,name=required,proto3,oneof" json:"required,omitempty"`
+	// Answers a GET with such a list.
+	MarketUrl     *string `protobuf:"bytes,3,opt,name=market_url,json=marketUrl,proto3,oneof" json:"market_url,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdatePoolRequest) Reset() {
+	*x = UpdatePoolRequest{}
+	mi := &file_berth_v1_pool_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdatePoolRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdatePoolRequest) ProtoMessage() {}
+
+func (x *UpdatePoolRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_pool_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdatePoolRequest.ProtoReflect.Descriptor instead.
+func (*UpdatePoolRequest) Descriptor() ([]byte, []int) {
+	return file_berth_v1_pool_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *UpdatePoolRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *UpdatePoolRequest) GetRequired() []byte {
+	if x != nil {
+		return x.Required
+	}
+	return nil
+}
+
+func (x *UpdatePoolRequest) GetMarketUrl() string {
+	if x != nil && x.MarketUrl != nil {
+		return *x.MarketUrl
+	}
+	return ""
+}
+
+type UpdatePoolResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdatePoolResponse) Reset() {
+	*x = UpdatePoolResponse{}
+	mi := &file_berth_v1_pool_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdatePoolResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdatePoolResponse) ProtoMessage() {}
+
+func (x *UpdatePoolResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_pool_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdatePoolResponse.ProtoReflect.Descriptor instead.
+func (*UpdatePoolResponse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_pool_proto_rawDescGZIP(), []int{9}
+}
+
+type PrunePoolRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PrunePoolRequest) Reset() {
+	*x = PrunePoolRequest{}
+	mi := &file_berth_v1_pool_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PrunePoolRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PrunePoolRequest) ProtoMessage() {}
+
+func (x *PrunePoolRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_pool_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PrunePoolRequest.ProtoReflect.Descriptor instead.
+func (*PrunePoolRequest) Descriptor() ([]byte, []int) {
+	return file_berth_v1_pool_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *PrunePoolRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type PrunePoolResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Images        []string               `protobuf:"bytes,1,rep,name=images,proto3" json:"images,omitempty"`
+	Resources     []string               `protobuf:"bytes,2,rep,name=resources,proto3" json:"resources,omitempty"`
+	FreedBytes    int64                  `protobuf:"varint,3,opt,name=freed_bytes,json=freedBytes,proto3" json:"freed_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PrunePoolResponse) Reset() {
+	*x = PrunePoolResponse{}
+	mi := &file_berth_v1_pool_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PrunePoolResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PrunePoolResponse) ProtoMessage() {}
+
+func (x *PrunePoolResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_pool_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PrunePoolResponse.ProtoReflect.Descriptor instead.
+func (*PrunePoolResponse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_pool_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *PrunePoolResponse) GetImages() []string {
+	if x != nil {
+		return x.Images
+	}
+	return nil
+}
+
+func (x *PrunePoolResponse) GetResources() []string {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
+}
+
+func (x *PrunePoolResponse) GetFreedBytes() int64 {
+	if x != nil {
+		return x.FreedBytes
+	}
+	return 0
 }
 
 var File_berth_v1_pool_proto protoreflect.FileDescriptor
 
 const file_berth_v1_pool_proto_rawDesc = "" +
 	"\n" +
-	"\x13berth/v1/pool.proto\x12\bberth.v1\"\x12\n" +
-	"\x10ListPoolsRequest\"\x13\n" +
-	"\x11ListPoolsResponse2S\n" +
+	"\x13berth/v1/pool.proto\x12\bberth.v1\x1a\x14berth/v1/image.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x96\x01\n" +
+	"\x04Pool\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x121\n" +
+	"\brequired\x18\x02 \x03(\v2\x15.berth.v1.RequirementR\brequired\x12\x1d\n" +
+	"\n" +
+	"market_url\x18\x03 \x01(\tR\tmarketUrl\x12(\n" +
+	"\x05nodes\x18\x04 \x03(\v2\x12.berth.v1.PoolNodeR\x05nodes\"j\n" +
+	"\vRequirement\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
+	"\x04kind\x18\x02 \x01(\x0e2\x19.berth.v1.RequirementKindR\x04kind\x12\x18\n" +
+	"\aprivate\x18\x03 \x01(\bR\aprivate\"\xad\x02\n" +
+	"\bPoolNode\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12*\n" +
+	"\x05state\x18\x02 \x01(\x0e2\x14.berth.v1.StockStateR\x05state\x12)\n" +
+	"\x05stock\x18\x03 \x03(\v2\x13.berth.v1.StockItemR\x05stock\x12@\n" +
+	"\x0emarket_read_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\fmarketReadAt\x12!\n" +
+	"\fmarket_error\x18\x05 \x01(\tR\vmarketError\x12&\n" +
+	"\x0ffree_disk_bytes\x18\x06 \x01(\x03R\rfreeDiskBytes\x12-\n" +
+	"\x13min_free_disk_bytes\x18\a \x01(\x03R\x10minFreeDiskBytes\"\xd7\x01\n" +
+	"\tStockItem\x127\n" +
+	"\vrequirement\x18\x01 \x01(\v2\x15.berth.v1.RequirementR\vrequirement\x12\x1f\n" +
+	"\vfrom_market\x18\x02 \x01(\bR\n" +
+	"fromMarket\x12*\n" +
+	"\x05state\x18\x03 \x01(\x0e2\x14.berth.v1.StockStateR\x05state\x12.\n" +
+	"\bprogress\x18\x04 \x01(\v2\x12.berth.v1.ProgressR\bprogress\x12\x14\n" +
+	"\x05error\x18\x05 \x01(\tR\x05error\"\x12\n" +
+	"\x10ListPoolsRequest\"9\n" +
+	"\x11ListPoolsResponse\x12$\n" +
+	"\x05pools\x18\x01 \x03(\v2\x0e.berth.v1.PoolR\x05pools\"$\n" +
+	"\x0eGetPoolRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"5\n" +
+	"\x0fGetPoolResponse\x12\"\n" +
+	"\x04pool\x18\x01 \x01(\v2\x0e.berth.v1.PoolR\x04pool\"\x92\x01\n" +
+	"\x11UpdatePoolRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12$\n" +
+	"\brequired\x18\x02 \x01(\fB\x03\x80\x01\x01H\x00R\brequired\x88\x01\x01\x12'\n" +
+	"\n" +
+	"market_url\x18\x03 \x01(\tB\x03\x80\x01\x01H\x01R\tmarketUrl\x88\x01\x01B\v\n" +
+	"\t_requiredB\r\n" +
+	"\v_market_url\"\x14\n" +
+	"\x12UpdatePoolResponse\"&\n" +
+	"\x10PrunePoolRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"j\n" +
+	"\x11PrunePoolResponse\x12\x16\n" +
+	"\x06images\x18\x01 \x03(\tR\x06images\x12\x1c\n" +
+	"\tresources\x18\x02 \x03(\tR\tresources\x12\x1f\n" +
+	"\vfreed_bytes\x18\x03 \x01(\x03R\n" +
+	"freedBytes*n\n" +
+	"\x0fRequirementKind\x12 \n" +
+	"\x1cREQUIREMENT_KIND_UNSPECIFIED\x10\x00\x12\x1a\n" +
+	"\x16REQUIREMENT_KIND_IMAGE\x10\x01\x12\x1d\n" +
+	"\x19REQUIREMENT_KIND_RESOURCE\x10\x02*r\n" +
+	"\n" +
+	"StockState\x12\x1b\n" +
+	"\x17STOCK_STATE_UNSPECIFIED\x10\x00\x12\x18\n" +
+	"\x14STOCK_STATE_FETCHING\x10\x01\x12\x15\n" +
+	"\x11STOCK_STATE_READY\x10\x02\x12\x16\n" +
+	"\x12STOCK_STATE_FAILED\x10\x032\xa2\x02\n" +
 	"\vPoolService\x12D\n" +
-	"\tListPools\x12\x1a.berth.v1.ListPoolsRequest\x1a\x1b.berth.v1.ListPoolsResponseB5Z3github.com/berth/berth/gen/berth/v1;berthv1b\x06proto3"
+	"\tListPools\x12\x1a.berth.v1.ListPoolsRequest\x1a\x1b.berth.v1.ListPoolsResponse\x12>\n" +
+	"\aGetPool\x12\x18.berth.v1.GetPoolRequest\x1a\x19.berth.v1.GetPoolResponse\x12G\n" +
+	"\n" +
+	"UpdatePool\x12\x1b.berth.v1.UpdatePoolRequest\x1a\x1c.berth.v1.UpdatePoolResponse\x12D\n" +
+	"\tPrunePool\x12\x1a.berth.v1.PrunePoolRequest\x1a\x1b.berth.v1.PrunePoolResponseB5Z3github.com/berth/berth/gen/berth/v1;berthv1b\x06proto3"
 
 var (
 	file_berth_v1_pool_proto_rawDescOnce sync.Once
@@ -115,19 +880,51 @@ func file_berth_v1_pool_proto_rawDescGZIP() []byte {
 	return file_berth_v1_pool_proto_rawDescData
 }
 
-var file_berth_v1_pool_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_berth_v1_pool_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_berth_v1_pool_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_berth_v1_pool_proto_goTypes = []any{
-	(*ListPoolsRequest)(nil),  // 0: berth.v1.ListPoolsRequest
-	(*ListPoolsResponse)(nil), // 1: berth.v1.ListPoolsResponse
+	(RequirementKind)(0),          // 0: berth.v1.RequirementKind
+	(StockState)(0),               // 1: berth.v1.StockState
+	(*Pool)(nil),                  // 2: berth.v1.Pool
+	(*Requirement)(nil),           // 3: berth.v1.Requirement
+	(*PoolNode)(nil),              // 4: berth.v1.PoolNode
+	(*StockItem)(nil),             // 5: berth.v1.StockItem
+	(*ListPoolsRequest)(nil),      // 6: berth.v1.ListPoolsRequest
+	(*ListPoolsResponse)(nil),     // 7: berth.v1.ListPoolsResponse
+	(*GetPoolRequest)(nil),        // 8: berth.v1.GetPoolRequest
+	(*GetPoolResponse)(nil),       // 9: berth.v1.GetPoolResponse
+	(*UpdatePoolRequest)(nil),     // 10: berth.v1.UpdatePoolRequest
+	(*UpdatePoolResponse)(nil),    // 11: berth.v1.UpdatePoolResponse
+	(*PrunePoolRequest)(nil),      // 12: berth.v1.PrunePoolRequest
+	(*PrunePoolResponse)(nil),     // 13: berth.v1.PrunePoolResponse
+	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
+	(*Progress)(nil),              // 15: berth.v1.Progress
 }
 var file_berth_v1_pool_proto_depIdxs = []int32{
-	0, // 0: berth.v1.PoolService.ListPools:input_type -> berth.v1.ListPoolsRequest
-	1, // 1: berth.v1.PoolService.ListPools:output_type -> berth.v1.ListPoolsResponse
-	1, // [1:2] is the sub-list for method output_type
-	0, // [0:1] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	3,  // 0: berth.v1.Pool.required:type_name -> berth.v1.Requirement
+	4,  // 1: berth.v1.Pool.nodes:type_name -> berth.v1.PoolNode
+	0,  // 2: berth.v1.Requirement.kind:type_name -> berth.v1.RequirementKind
+	1,  // 3: berth.v1.PoolNode.state:type_name -> berth.v1.StockState
+	5,  // 4: berth.v1.PoolNode.stock:type_name -> berth.v1.StockItem
+	14, // 5: berth.v1.PoolNode.market_read_at:type_name -> google.protobuf.Timestamp
+	3,  // 6: berth.v1.StockItem.requirement:type_name -> berth.v1.Requirement
+	1,  // 7: berth.v1.StockItem.state:type_name -> berth.v1.StockState
+	15, // 8: berth.v1.StockItem.progress:type_name -> berth.v1.Progress
+	2,  // 9: berth.v1.ListPoolsResponse.pools:type_name -> berth.v1.Pool
+	2,  // 10: berth.v1.GetPoolResponse.pool:type_name -> berth.v1.Pool
+	6,  // 11: berth.v1.PoolService.ListPools:input_type -> berth.v1.ListPoolsRequest
+	8,  // 12: berth.v1.PoolService.GetPool:input_type -> berth.v1.GetPoolRequest
+	10, // 13: berth.v1.PoolService.UpdatePool:input_type -> berth.v1.UpdatePoolRequest
+	12, // 14: berth.v1.PoolService.PrunePool:input_type -> berth.v1.PrunePoolRequest
+	7,  // 15: berth.v1.PoolService.ListPools:output_type -> berth.v1.ListPoolsResponse
+	9,  // 16: berth.v1.PoolService.GetPool:output_type -> berth.v1.GetPoolResponse
+	11, // 17: berth.v1.PoolService.UpdatePool:output_type -> berth.v1.UpdatePoolResponse
+	13, // 18: berth.v1.PoolService.PrunePool:output_type -> berth.v1.PrunePoolResponse
+	15, // [15:19] is the sub-list for method output_type
+	11, // [11:15] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_berth_v1_pool_proto_init() }
@@ -135,18 +932,21 @@ func file_berth_v1_pool_proto_init() {
 	if File_berth_v1_pool_proto != nil {
 		return
 	}
+	file_berth_v1_image_proto_init()
+	file_berth_v1_pool_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_v1_pool_proto_rawDesc), len(file_berth_v1_pool_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   2,
+			NumEnums:      2,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_berth_v1_pool_proto_goTypes,
 		DependencyIndexes: file_berth_v1_pool_proto_depIdxs,
+		EnumInfos:         file_berth_v1_pool_proto_enumTypes,
 		MessageInfos:      file_berth_v1_pool_proto_msgTypes,
 	}.Build()
 	File_berth_v1_pool_proto = out.File

@@ -95,6 +95,7 @@ func wireImages(images ...model.Image) []*berthv1.Image {
 	for i, image := range images {
 		wire[i] = &berthv1.Image{
 			Name: image.Name, Digest: image.Digest, SizeBytes: image.Size, Imported: image.Imported, InUse: image.InUse,
+			Required: image.Required, Private: image.Private, Uses: int64(image.Uses),
 			CreatedAt: timestamp(image.CreatedAt), UsedAt: timestamp(image.UsedAt),
 		}
 	}

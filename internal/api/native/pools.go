@@ -1,8 +1,82 @@
 package native
 
-import "github.com/berth/berth/gen/berth/v1/berthv1connect"
+import (
+	"context"
 
-// STUB
-func newPoolService(c Config) berthv1connect.PoolServiceHandler {
-	return berthv1connect.UnimplementedPoolServiceHandler{}
+	berthv1 "github.com/berth/berth/gen/berth/v1"
+	"github.com/berth/berth/gen/berth/v1/berthv1connect"
+	"github.com/berth/berth/internal/control/pools"
+	"github.com/berth/berth/internal/model"
+)
+
+type poolService struct{ pools *pools.Service }
+
+func newPoolService(c Config) berthv1connect.PoolServiceHandler { return poolService{c.Pools} }
+
+func (s poolService) ListPools(ctx context.Context, _ *berthv1.ListPoolsRequest) (*berthv1.ListPoolsResponse, error) {
+	views, err := s.pools.List(ctx)
+	response := &berthv1.ListPoolsResponse{}
+	for _, view := range views {
+		response.Pools = append(response.Pools, wirePool(view))
+	}
+	return response, err
+}
+
+func (s poolService) GetPool(ctx context.Context, r *berthv1.GetPoolRequest) (*berthv1.GetPoolResponse, error) {
+	view, err := s.pools.Get(ctx, r.GetName())
+	return &berthv1.GetPoolResponse{Pool: wirePool(view)}, err
+}
+
+func (s poolService) UpdatePool(ctx context.Context, r *berthv1.UpdatePoolRequest) (*berthv1.UpdatePoolResponse, error) {
+	update := pools.Update{Market: (*model.Secret)(r.MarketUrl)}
+	if r.Required != nil {
+		update.Required = new(model.Secret(r.GetRequired()))
+	}
+	return &berthv1.UpdatePoolResponse{}, s.pools.Update(ctx, r.GetName(), update)
+}
+
+func (s poolService) PrunePool(ctx context.Context, r *berthv1.PrunePoolRequest) (*berthv1.PrunePoolResponse, error) {
+	pruned, err := s.pools.Prune(ctx, r.GetName())
+	response := &berthv1.PrunePoolResponse{Images: pruned.Images, FreedBytes: pruned.Freed}
+	for _, description := range pruned.Downloads {
+		response.Resources = append(response.Resources, text(description))
+	}
+	return response, err
+}
+
+func wirePool(view pools.View) *berthv1.Pool {
+	pool := &berthv1.Pool{Name: view.Name, MarketUrl: text(view.Market)}
+	for _, r := range view.Required {
+		pool.Required = append(pool.Required, wireRequirement(r))
+	}
+	for _, n := range view.Nodes {
+		node := &berthv1.PoolNode{
+			Id: n.Node, State: wireStockState(n.State()), MarketReadAt: timestamp(n.MarketReadAt), MarketError: text(n.MarketError),
+			FreeDiskBytes: n.FreeDisk, MinFreeDiskBytes: n.MinFreeDisk,
+		}
+		for _, item := range n.Items {
+			node.Stock = append(node.Stock, &berthv1.StockItem{
+				Requirement: wireRequirement(item.Requirement), FromMarket: item.FromMarket,
+				State: wireStockState(item.State), Progress: wireProgress(item.Progress), Error: text(item.Error),
+			})
+		}
+		pool.Nodes = append(pool.Nodes, node)
+	}
+	return pool
+}
+
+func wireRequirement(r model.Requirement) *berthv1.Requirement {
+	kind := berthv1.RequirementKind_REQUIREMENT_KIND_RESOURCE
+	if r.Image {
+		kind = berthv1.RequirementKind_REQUIREMENT_KIND_IMAGE
+	}
+	return &berthv1.Requirement{Name: text(r.Name), Kind: kind, Private: r.Private}
+}
+
+func wireStockState(state model.StockState) berthv1.StockState {
+	return map[model.StockState]berthv1.StockState{
+		model.StockFetching: berthv1.StockState_STOCK_STATE_FETCHING,
+		model.StockReady:    berthv1.StockState_STOCK_STATE_READY,
+		model.StockFailed:   berthv1.StockState_STOCK_STATE_FAILED,
+	}[state]
 }

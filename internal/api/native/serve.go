@@ -49,7 +49,7 @@ func Serve(ctx context.Context, listener net.Listener, c Config) error {
 			idle = true
 		case <-tick:
 			summary, err := c.Nodes.Summarize(ctx)
-			idle = calls.idleSinceLastLook(err != nil || summary.Jobs+summary.Allocations > 0)
+			idle = calls.idleSinceLastLook(err != nil || summary.Jobs+summary.Allocations > 0 || c.Pools.Fetching(ctx))
 		}
 	}
 	stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)

@@ -80,6 +80,9 @@ func (r *Registry) Local() (link.Node, error) {
 	return nil, model.Refuse(model.ErrUnavailable, errors.New("no node is connected"))
 }
 
+// Stockist returns what keeps a node supplied.
+func (r *Registry) Stockist(node string) (link.Stockist, error) { return r.node(node) }
+
 // A Summary is the cluster at a glance.
 type Summary struct {
 	Nodes []Usage

@@ -1,19 +1,242 @@
+// Package pools keeps what each pool requires of its nodes, and tells them. A
+// pool's credentials are stored sealed, go to its nodes, and are in no answer.
 package pools
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"time"
 
 	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/control/nodes"
+	"github.com/berth/berth/internal/flow"
+	"github.com/berth/berth/internal/link"
+	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/outbound"
 	"github.com/berth/berth/internal/store"
+	"github.com/berth/berth/jobspec"
 )
 
-// STUB
+// A Service manages pools. Those that exist are the default one and those that have a node.
 type Service struct {
 	Ledger *ledger.Ledger
 	Store  *store.Store
 	Nodes  *nodes.Registry
+
+	// changing makes nodes hear of changes in the order in which they were stored.
+	changing sync.Mutex
+}
+
+// A View is a pool without its secrets.
+type View struct {
+	Name     string
+	Required []model.Requirement
+	Market   string
+	Nodes    []NodeStock
+}
+
+// NodeStock is the stock of one of a pool's connected nodes.
+type NodeStock struct {
+	Node string
+	model.Stock
+}
+
+// An Update leaves as it is what is nil, and removes what is empty.
+type Update struct {
+	// Required is a file in the shape of a market's list.
+	Required *model.Secret
+	Market   *model.Secret
+}
+
+// A roster is a pool's name with its connected nodes, by id.
+type roster struct {
+	name  string
+	nodes []member
+}
+
+type member struct {
+	id string
+	link.Stockist
+}
+
+// rosters returns one for each pool, by name.
+func (s *Service) rosters(ctx context.Context) ([]roster, error) {
+	summary, err := s.Nodes.Summarize(ctx)
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(summary.Nodes, func(a, b nodes.Usage) int { return cmp.Compare(a.ID, b.ID) })
+	members := map[string][]member{model.DefaultPool: nil}
+	for _, node := range summary.Nodes {
+		if stockist, err := s.Nodes.Stockist(node.ID); err == nil {
+			members[node.Pool] = append(members[node.Pool], member{node.ID, stockist})
+		}
+	}
+	var all []roster
+	for name, nodes := range members {
+		all = append(all, roster{name, nodes})
+	}
+	slices.SortFunc(all, func(a, b roster) int { return cmp.Compare(a.name, b.name) })
+	return all, nil
+}
+
+func (s *Service) roster(ctx context.Context, name string) (roster, error) {
+	all, err := s.rosters(ctx)
+	if err != nil {
+		return roster{}, err
+	}
+	if i := slices.IndexFunc(all, func(r roster) bool { return r.name == name }); i >= 0 {
+		return all[i], nil
+	}
+	return roster{}, model.Refuse(model.ErrNotFound, fmt.Errorf("there is no pool %.80q; `berth pool ls` lists them", name))
+}
+
+func (s *Service) load(ctx context.Context, name string) (model.Pool, error) {
+	pool, err := s.Store.Pool(ctx, name)
+	if errors.Is(err, model.ErrNotFound) {
+		return model.Pool{Name: name}, nil
+	}
+	return pool, err
+}
+
+// List returns all pools, by name.
+func (s *Service) List(ctx context.Context) ([]View, error) {
+	all, err := s.rosters(ctx)
+	views := make([]View, len(all))
+	for i := 0; i < len(all) && err == nil; i++ {
+		views[i], err = s.view(ctx, all[i])
+	}
+	return views, err
+}
+
+// Get returns a pool, or model.ErrNotFound.
+func (s *Service) Get(ctx context.Context, name string) (View, error) {
+	r, err := s.roster(ctx, name)
+	if err != nil {
+		return View{}, err
+	}
+	return s.view(ctx, r)
+}
+
+func (s *Service) view(ctx context.Context, r roster) (View, error) {
+	pool, err := s.load(ctx, r.name)
+	if err != nil {
+		return View{}, err
+	}
+	view := View{Name: r.name, Market: outbound.Redact(string(pool.Market))}
+	for _, image := range pool.Required.Images {
+		view.Required = append(view.Required, image.Requirement())
+	}
+	for _, download := range pool.Required.Downloads {
+		view.Required = append(view.Required, download.Requirement())
+	}
+	for _, node := range r.nodes {
+		stock, err := node.Stock(ctx)
+		if err != nil {
+			return View{}, fmt.Errorf("node %s: %w", node.id, err)
+		}
+		view.Nodes = append(view.Nodes, NodeStock{node.id, stock})
+	}
+	return view, nil
+}
+
+// Fetching reports whether any node is busy with its pool's requirements.
+func (s *Service) Fetching(ctx context.Context) bool {
+	views, _ := s.List(ctx)
+	return slices.ContainsFunc(views, func(v View) bool {
+		return slices.ContainsFunc(v.Nodes, func(n NodeStock) bool { return n.State() == model.StockFetching })
+	})
+}
+
+// Update stores a change and tells the pool's nodes. Bad input changes nothing.
+func (s *Service) Update(ctx context.Context, name string, u Update) error {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	r, err := s.roster(ctx, name)
+	if err != nil {
+		return err
+	}
+	pool, err := s.load(ctx, name)
+	if err != nil {
+		return err
+	}
+	if pool, err = u.apply(pool); err != nil {
+		return model.Refuse(model.ErrInvalid, err)
+	}
+	err = s.Ledger.Commit(ctx, func(*ledger.State, time.Time) (model.Changes, error) {
+		return model.Changes{Pools: []model.Pool{pool}}, nil
+	})
+	if err != nil {
+		return err
+	}
+	return r.tell(context.WithoutCancel(ctx), pool)
+}
+
+func (u Update) apply(pool model.Pool) (_ model.Pool, err error) {
+	if u.Market != nil {
+		address := strings.TrimSpace(string(*u.Market))
+		if parsed, err := url.Parse(address); address != "" && (err != nil || parsed.Host == "" || parsed.Scheme != "https" && parsed.Scheme != "http") {
+			return pool, errors.New("the market must be the whole URL of its list, such as https://example.com/api/markets/ID/required-resources")
+		}
+		pool.Market = model.Secret(address)
+	}
+	if u.Required != nil {
+		if pool.Required = (model.Requirements{}); *u.Required != "" {
+			pool.Required, err = flow.Requirements([]byte(*u.Required), jobspec.RequirementsOptions{})
+		}
+	}
+	return pool, err
+}
+
+func (r roster) tell(ctx context.Context, pool model.Pool) (failures error) {
+	for _, node := range r.nodes {
+		if err := node.Require(ctx, pool); err != nil {
+			failures = errors.Join(failures, fmt.Errorf("node %s: %w", node.id, err))
+		}
+	}
+	return failures
 }
 
 // Announce gives the connected nodes their pool's requirements.
-func (s *Service) Announce(ctx context.Context) error { return nil }
+func (s *Service) Announce(ctx context.Context) error {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	all, err := s.rosters(ctx)
+	if err != nil {
+		return err
+	}
+	for _, r := range all {
+		pool, err := s.load(ctx, r.name)
+		if err != nil {
+			return err
+		}
+		if err := r.tell(ctx, pool); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Prune has a pool's nodes delete what is neither required nor in use.
+func (s *Service) Prune(ctx context.Context, name string) (all model.Pruned, _ error) {
+	r, err := s.roster(ctx, name)
+	if err != nil {
+		return all, err
+	}
+	s.Nodes.AwaitCleanUp(ctx) // a job that has just ended may still hold something
+	for _, node := range r.nodes {
+		pruned, err := node.Prune(ctx)
+		if err != nil {
+			return all, fmt.Errorf("node %s: %w", node.id, err)
+		}
+		all.Images, all.Downloads = append(all.Images, pruned.Images...), append(all.Downloads, pruned.Downloads...)
+		all.Freed += pruned.Freed
+	}
+	return all, nil
+}

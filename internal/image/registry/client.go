@@ -14,13 +14,13 @@ import (
 	"encoding/hex"
 	"fmt"
 	"maps"
-	"net"
 	"net/http"
 	"sync"
 	"time"
 
 	"github.com/berth/berth/internal/image/oci"
 	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/outbound"
 )
 
 // How long a login is used again, which saves two round trips of three.
@@ -28,8 +28,8 @@ const loginLifetime = 5 * time.Minute
 
 // A Client keeps connections and logins. Set its fields before the first use.
 type Client struct {
-	// Transport carries every request.
-	Transport *http.Transport
+	// Home carries the requests to a registry's own host, and Away the others.
+	Home, Away http.RoundTripper
 	// Stall is how long an answer may bring nothing.
 	Stall time.Duration
 
@@ -44,26 +44,19 @@ type repositoryKey struct {
 	mirror, plain bool
 }
 
-// NewClient returns a client that honours the proxy variables.
-func NewClient() *Client {
-	return &Client{
-		Transport: &http.Transport{
-			Proxy:               http.ProxyFromEnvironment,
-			DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-			TLSHandshakeTimeout: 10 * time.Second,
-			IdleConnTimeout:     90 * time.Second,
-			MaxIdleConnsPerHost: 16,
-			// Digests are of the bytes as stored. HTTP/2 stays off, so that
-			// parallel downloads have a connection each.
-			DisableCompression: true,
-		},
-		Stall:        30 * time.Second,
-		repositories: map[repositoryKey]*Repository{},
-	}
+// NewClient returns a client that reaches registries as the policy says.
+func NewClient(policy *outbound.Policy) *Client {
+	c := &Client{Stall: 30 * time.Second, repositories: map[repositoryKey]*Repository{}}
+	c.Home, c.Away = policy.RegistryTransports()
+	return c
 }
 
 // Close drops the idle connections.
-func (c *Client) Close() { c.Transport.CloseIdleConnections() }
+func (c *Client) Close() {
+	for _, t := range []http.RoundTripper{c.Home, c.Away} {
+		(&http.Client{Transport: t}).CloseIdleConnections()
+	}
+}
 
 // Repository returns ref's repository, as seen with the first of credentials
 // that is for its registry. It makes no request.

@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
 	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/outbound"
 )
 
 // A failure keeps none of its cause, whose text may hold secrets.
@@ -50,6 +51,8 @@ func (r *Repository) explain(err error) error {
 		f.status = e.StatusCode
 		f.down = f.status >= 500 || f.status == http.StatusTooManyRequests || f.status == http.StatusRequestTimeout
 		f.text = fmt.Sprintf("answered %d %s%s", f.status, http.StatusText(f.status), r.advice(f.status))
+	} else if e, ok := errors.AsType[networkError](err); ok && errors.Is(e, outbound.ErrRefused) {
+		f.text = "leads to a closed address: " + r.redact(e)
 	} else if errors.Is(err, context.DeadlineExceeded) {
 		f.down, f.text = true, "did not answer in time"
 	} else if e, ok := errors.AsType[networkError](err); ok {

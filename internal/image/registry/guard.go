@@ -9,13 +9,11 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"strings"
 	"time"
 )
 
-var (
-	errPlainHTTP = errors.New("plain HTTP is used only on loopback; serve the registry over HTTPS")
-	errInward    = errors.New("a remote registry may not send Berth to a loopback or link-local address")
-)
+var errPlainHTTP = errors.New("plain HTTP is used only on loopback; serve the registry over HTTPS")
 
 // A networkError is a request or a read that got no answer.
 type networkError struct{ error }
@@ -23,14 +21,14 @@ type networkError struct{ error }
 func (e networkError) Unwrap() error { return e.error }
 
 // guard sees every request, including those for tokens and after redirects.
-// It refuses the unsafe ones, and ends those that stall. go-containerregistry
-// by itself falls back to plain HTTP for private addresses and *.localhost.
+// It keeps them out of plain HTTP, to which go-containerregistry by itself falls
+// back for private addresses and *.localhost, and ends those that stall. Which
+// addresses they may reach is up to the client's transports.
 type guard struct {
-	next  http.RoundTripper
-	stall time.Duration
-	local bool // the registry is on loopback
-	// plain, unless empty, is a host that may be spoken to in clear.
-	plain string
+	client   *Client
+	registry string
+	// plain says that the registry may be spoken to in clear.
+	plain bool
 }
 
 func isLoopback(host string) bool {
@@ -39,25 +37,26 @@ func isLoopback(host string) bool {
 	return name == "localhost" || err == nil && addr.Unmap().IsLoopback()
 }
 
-func (g *guard) check(u *url.URL) error {
-	addr, _ := netip.ParseAddr(u.Hostname()) // the zero address is in no range
-	addr, loopback := addr.Unmap(), isLoopback(u.Host)
+func (g *guard) route(u *url.URL) (http.RoundTripper, error) {
+	sameHost := strings.EqualFold(u.Hostname(), (&url.URL{Host: g.registry}).Hostname())
 	switch {
-	case u.Scheme != "https" && !loopback && u.Host != g.plain:
-		return errPlainHTTP
-	case !g.local && (loopback || addr.IsUnspecified() || addr.IsLinkLocalUnicast()):
-		return errInward
+	case u.Scheme != "https" && !isLoopback(u.Host) && (!g.plain || !sameHost):
+		return nil, errPlainHTTP
+	case sameHost, isLoopback(u.Host) && isLoopback(g.registry):
+		return g.client.Home, nil
 	}
-	return nil
+	return g.client.Away, nil
 }
 
 func (g *guard) RoundTrip(req *http.Request) (*http.Response, error) {
-	if err := g.check(req.URL); err != nil {
+	next, err := g.route(req.URL)
+	if err != nil {
 		return nil, err
 	}
+	stall := g.client.Stall
 	ctx, cancel := context.WithCancelCause(req.Context())
-	timer := time.AfterFunc(g.stall, func() { cancel(fmt.Errorf("nothing arrived for %v", g.stall)) })
-	resp, err := g.next.RoundTrip(req.WithContext(ctx))
+	timer := time.AfterFunc(stall, func() { cancel(fmt.Errorf("nothing arrived for %v", stall)) })
+	resp, err := next.RoundTrip(req.WithContext(ctx))
 	timer.Stop()
 	if err != nil {
 		cancel(nil)
@@ -66,7 +65,7 @@ func (g *guard) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		return nil, networkError{err}
 	}
-	resp.Body = &watchedBody{body: resp.Body, stall: g.stall, timer: timer, cancel: cancel}
+	resp.Body = &watchedBody{body: resp.Body, stall: stall, timer: timer, cancel: cancel}
 	return resp, nil
 }
 

@@ -18,26 +18,35 @@ import (
 	"github.com/berth/berth/internal/image/oci"
 	"github.com/berth/berth/internal/image/registry"
 	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/outbound"
 )
 
 const secret, content = "marker-hunter2", "0123456789"
+
+func newClient(t *testing.T, allow ...string) *registry.Client {
+	policy, err := outbound.New(outbound.Config{Allow: allow})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return registry.NewClient(policy)
+}
 
 // serve returns a client whose every connection, to whatever host, ends at the
 // test's own server. That speaks HTTPS if secure, and the client trusts it.
 func serve(t *testing.T, secure bool, h http.HandlerFunc) *registry.Client {
 	server := httptest.NewUnstartedServer(h)
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
-	c := registry.NewClient()
+	c, transport := newClient(t), &http.Transport{}
+	c.Home, c.Away = transport, transport
 	if secure {
 		server.StartTLS()
-		c.Transport.TLSClientConfig = server.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
-		c.Transport.TLSClientConfig.ServerName = "example.com"
+		transport.TLSClientConfig = server.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
+		transport.TLSClientConfig.ServerName = "example.com"
 	} else {
 		server.Start()
 	}
 	t.Cleanup(server.Close)
-	c.Transport.Proxy = nil
-	c.Transport.DialContext = func(ctx context.Context, network, _ string) (net.Conn, error) {
+	transport.DialContext = func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, network, server.Listener.Addr().String())
 	}
 	return c
@@ -105,22 +114,90 @@ func TestNothingGoesInClearBeyondLoopback(t *testing.T) {
 	}
 }
 
-func TestUnsafeRedirectsAreRefused(t *testing.T) {
-	for target, want := range map[string]string{"http://cdn.test/": "only on loopback", "https://localhost/": "may not send"} {
-		c := serve(t, true, func(w http.ResponseWriter, r *http.Request) {
-			if r.URL.Path != "/v2/" {
-				http.Redirect(w, r, target, http.StatusFound)
-			}
-		})
-		if _, err := fetch(t, c, "registry.test"); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s: %v", target, err)
+func TestRedirectToPlainHTTPIsRefused(t *testing.T) {
+	c := serve(t, true, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/v2/" {
+			http.Redirect(w, r, "http://cdn.test/", http.StatusFound)
+		}
+	})
+	if _, err := fetch(t, c, "registry.test"); err == nil || !strings.Contains(err.Error(), "only on loopback") {
+		t.Errorf("error = %v", err)
+	}
+}
+
+func TestRegistrySendsAClientOnlyWhereTheOperatorAllows(t *testing.T) {
+	var reached atomic.Int32
+	inner := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		reached.Add(1)
+		fmt.Fprint(w, `{"token":"granted"}`)
+	}))
+	defer inner.Close()
+	byName := strings.Replace(inner.URL, "127.0.0.1", "localhost", 1)
+	redirect := func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/v2/" {
+			http.Redirect(w, r, byName+"/blob?signature="+secret, http.StatusFound)
+		}
+	}
+	logIn := func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") == "" {
+			challenge(w, `Bearer realm="`+byName+`/token"`)
+		}
+	}
+	for name, h := range map[string]http.HandlerFunc{"redirect": redirect, "token server": logIn} {
+		// Only a registry in plain HTTP may name a token server in plain HTTP.
+		c := serve(t, false, h)
+		mirrors, err := registry.ParseMirrors([]string{"http://mirror.test"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		ask := func() error {
+			return c.Mirrored(mirrors[0], reference(oci.DockerHub)).CheckBlob(t.Context(), oci.Digest(nil))
+		}
+
+		reached.Store(0)
+		c.Away = newClient(t).Away
+		if err := ask(); err == nil || !strings.Contains(err.Error(), "allow-outbound") || strings.Contains(err.Error(), secret) || registry.Down(err) || reached.Load() > 0 {
+			t.Errorf("%s: %v, after %d requests to the closed address", name, err, reached.Load())
+		}
+		c.Away = newClient(t, "127.0.0.1").Away
+		if err := ask(); err != nil {
+			t.Errorf("%s to an allowed address: %v", name, err)
+		}
+		c.Away = newClient(t).Away
+		if _, err := fetch(t, c, "127.0.0.1:5000"); err != nil {
+			t.Errorf("%s from loopback to loopback: %v", name, err)
+		}
+	}
+}
+
+func TestMirrorSettings(t *testing.T) {
+	for setting, want := range map[string]string{
+		"https://mirror.test":                          "docker.io mirror.test/v2/team/app",
+		"index.docker.io=https://Mirror.test:444/v2/":  "docker.io mirror.test:444/v2/team/app",
+		"registry.test:5000=https://mirror.test/cache": "registry.test:5000 mirror.test/v2/cache/team/app",
+		"registry.test=https://mirror.test/v2/a/b/":    "registry.test mirror.test/v2/a/b/team/app",
+	} {
+		mirrors, err := registry.ParseMirrors([]string{setting})
+		if err != nil {
+			t.Fatalf("%s: %v", setting, err)
+		}
+		var asked atomic.Value
+		c := serve(t, true, func(_ http.ResponseWriter, r *http.Request) { asked.Store(r.Host + r.URL.Path) })
+		err = c.Mirrored(mirrors[0], reference("")).CheckBlob(t.Context(), oci.Digest(nil))
+		if got := fmt.Sprint(mirrors[0].Registry, " ", asked.Load()); err != nil || !strings.HasPrefix(got, want+"/blobs/") {
+			t.Errorf("%s: asked %s (%v), want %s", setting, got, err, want)
+		}
+	}
+	for _, setting := range []string{"", "mirror.test", "ftp://mirror.test", "word=https://mirror.test", "https://me:" + secret + "@mirror.test", "https://mirror.test?key=" + secret} {
+		if _, err := registry.ParseMirrors([]string{setting}); err == nil || strings.Contains(err.Error(), secret) {
+			t.Errorf("%q: %v", setting, err)
 		}
 	}
 }
 
 func TestUntrustedCertificateIsNoOutage(t *testing.T) {
 	c := serve(t, true, func(http.ResponseWriter, *http.Request) {})
-	c.Transport.TLSClientConfig = &tls.Config{}
+	c.Home.(*http.Transport).TLSClientConfig = &tls.Config{}
 	if _, err := fetch(t, c, "localhost:5000"); err == nil || !strings.Contains(err.Error(), "add its CA") || registry.Down(err) {
 		t.Errorf("error = %v", err)
 	}

@@ -135,9 +135,8 @@ func (r *Repository) logIn(ctx context.Context) (*login, error) {
 	if l := r.login.Load(); l != nil {
 		return l, nil
 	}
-	local := isLoopback(r.registry)
 	var options []name.Option
-	if local || r.plain {
+	if isLoopback(r.registry) || r.plain {
 		options = append(options, name.Insecure) // HTTPS is still tried first
 	}
 	reg, err := name.NewRegistry(r.registry, options...)
@@ -151,10 +150,7 @@ func (r *Repository) logIn(ctx context.Context) (*login, error) {
 			IdentityToken: string(c.IdentityToken), RegistryToken: string(c.RegistryToken),
 		})
 	}
-	inner := &guard{next: r.client.Transport, stall: r.client.Stall, local: local}
-	if r.plain {
-		inner.plain = reg.RegistryStr()
-	}
+	inner := &guard{client: r.client, registry: reg.RegistryStr(), plain: r.plain}
 	scope := reg.Repo(r.path).Scope(transport.PullScope)
 	t, err := transport.NewWithContext(ctx, reg, auth, transport.NewUserAgent(inner, "berth"), []string{scope})
 	if err != nil {

@@ -51,7 +51,7 @@ func classify(err error) error {
 	switch {
 	case errors.Is(err, image.ErrNotFound):
 		return model.Refuse(model.ErrNotFound, err)
-	case errors.Is(err, image.ErrInUse):
+	case errors.Is(err, image.ErrInUse), errors.Is(err, image.ErrRequired):
 		return model.Refuse(model.ErrConflict, err)
 	case errors.Is(err, image.ErrInvalid):
 		return model.Refuse(model.ErrInvalid, err)

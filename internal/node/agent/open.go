@@ -123,7 +123,7 @@ func (a *Agent) openCaches(c Config) error {
 		return err
 	}
 	host.Images, err = image.Open(filepath.Join(c.Dir, "images"), image.Options{
-		UserNamespace: holder.Rootless(), Roots: policy.Roots(), Mirrors: c.Mirrors, Log: c.Log,
+		UserNamespace: holder.Rootless(), Outbound: policy, Mirrors: c.Mirrors, Log: c.Log,
 	})
 	if err != nil {
 		return err

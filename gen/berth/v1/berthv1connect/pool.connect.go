@@ -35,11 +35,24 @@ const (
 const (
 	// PoolServiceListPoolsProcedure is the fully-qualified name of the PoolService's ListPools RPC.
 	PoolServiceListPoolsProcedure = "/berth.v1.PoolService/ListPools"
+	// PoolServiceGetPoolProcedure is the fully-qualified name of the PoolService's GetPool RPC.
+	PoolServiceGetPoolProcedure = "/berth.v1.PoolService/GetPool"
+	// PoolServiceUpdatePoolProcedure is the fully-qualified name of the PoolService's UpdatePool RPC.
+	PoolServiceUpdatePoolProcedure = "/berth.v1.PoolService/UpdatePool"
+	// PoolServicePrunePoolProcedure is the fully-qualified name of the PoolService's PrunePool RPC.
+	PoolServicePrunePoolProcedure = "/berth.v1.PoolService/PrunePool"
 )
 
 // PoolServiceClient is a client for the berth.v1.PoolService service.
 type PoolServiceClient interface {
 	ListPools(context.Context, *v1.ListPoolsRequest) (*v1.ListPoolsResponse, error)
+	GetPool(context.Context, *v1.GetPoolRequest) (*v1.GetPoolResponse, error)
+	// UpdatePool returns once the change is stored. The nodes then check all that is
+	// required, even if nothing has changed. A bad list or URL gives INVALID_ARGUMENT.
+	UpdatePool(context.Context, *v1.UpdatePoolRequest) (*v1.UpdatePoolResponse, error)
+	// PrunePool has the nodes delete the pulled images and the downloaded resources
+	// that are neither required nor in use.
+	PrunePool(context.Context, *v1.PrunePoolRequest) (*v1.PrunePoolResponse, error)
 }
 
 // NewPoolServiceClient constructs a client for the berth.v1.PoolService service. By default, it
@@ -59,12 +72,33 @@ func NewPoolServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 			connect.WithSchema(poolServiceMethods.ByName("ListPools")),
 			connect.WithClientOptions(opts...),
 		),
+		getPool: connect.NewClient[v1.GetPoolRequest, v1.GetPoolResponse](
+			httpClient,
+			baseURL+PoolServiceGetPoolProcedure,
+			connect.WithSchema(poolServiceMethods.ByName("GetPool")),
+			connect.WithClientOptions(opts...),
+		),
+		updatePool: connect.NewClient[v1.UpdatePoolRequest, v1.UpdatePoolResponse](
+			httpClient,
+			baseURL+PoolServiceUpdatePoolProcedure,
+			connect.WithSchema(poolServiceMethods.ByName("UpdatePool")),
+			connect.WithClientOptions(opts...),
+		),
+		prunePool: connect.NewClient[v1.PrunePoolRequest, v1.PrunePoolResponse](
+			httpClient,
+			baseURL+PoolServicePrunePoolProcedure,
+			connect.WithSchema(poolServiceMethods.ByName("PrunePool")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
 // poolServiceClient implements PoolServiceClient.
 type poolServiceClient struct {
-	listPools *connect.Client[v1.ListPoolsRequest, v1.ListPoolsResponse]
+	listPools  *connect.Client[v1.ListPoolsRequest, v1.ListPoolsResponse]
+	getPool    *connect.Client[v1.GetPoolRequest, v1.GetPoolResponse]
+	updatePool *connect.Client[v1.UpdatePoolRequest, v1.UpdatePoolResponse]
+	prunePool  *connect.Client[v1.PrunePoolRequest, v1.PrunePoolResponse]
 }
 
 // ListPools calls berth.v1.PoolService.ListPools.
@@ -76,9 +110,43 @@ func (c *poolServiceClient) ListPools(ctx context.Context, req *v1.ListPoolsRequ
 	return nil, err
 }
 
+// GetPool calls berth.v1.PoolService.GetPool.
+func (c *poolServiceClient) GetPool(ctx context.Context, req *v1.GetPoolRequest) (*v1.GetPoolResponse, error) {
+	response, err := c.getPool.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// UpdatePool calls berth.v1.PoolService.UpdatePool.
+func (c *poolServiceClient) UpdatePool(ctx context.Context, req *v1.UpdatePoolRequest) (*v1.UpdatePoolResponse, error) {
+	response, err := c.updatePool.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// PrunePool calls berth.v1.PoolService.PrunePool.
+func (c *poolServiceClient) PrunePool(ctx context.Context, req *v1.PrunePoolRequest) (*v1.PrunePoolResponse, error) {
+	response, err := c.prunePool.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // PoolServiceHandler is an implementation of the berth.v1.PoolService service.
 type PoolServiceHandler interface {
 	ListPools(context.Context, *v1.ListPoolsRequest) (*v1.ListPoolsResponse, error)
+	GetPool(context.Context, *v1.GetPoolRequest) (*v1.GetPoolResponse, error)
+	// UpdatePool returns once the change is stored. The nodes then check all that is
+	// required, even if nothing has changed. A bad list or URL gives INVALID_ARGUMENT.
+	UpdatePool(context.Context, *v1.UpdatePoolRequest) (*v1.UpdatePoolResponse, error)
+	// PrunePool has the nodes delete the pulled images and the downloaded resources
+	// that are neither required nor in use.
+	PrunePool(context.Context, *v1.PrunePoolRequest) (*v1.PrunePoolResponse, error)
 }
 
 // NewPoolServiceHandler builds an HTTP handler from the service implementation. It returns the path
@@ -94,10 +162,34 @@ func NewPoolServiceHandler(svc PoolServiceHandler, opts ...connect.HandlerOption
 		connect.WithSchema(poolServiceMethods.ByName("ListPools")),
 		connect.WithHandlerOptions(opts...),
 	)
+	poolServiceGetPoolHandler := connect.NewUnaryHandlerSimple(
+		PoolServiceGetPoolProcedure,
+		svc.GetPool,
+		connect.WithSchema(poolServiceMethods.ByName("GetPool")),
+		connect.WithHandlerOptions(opts...),
+	)
+	poolServiceUpdatePoolHandler := connect.NewUnaryHandlerSimple(
+		PoolServiceUpdatePoolProcedure,
+		svc.UpdatePool,
+		connect.WithSchema(poolServiceMethods.ByName("UpdatePool")),
+		connect.WithHandlerOptions(opts...),
+	)
+	poolServicePrunePoolHandler := connect.NewUnaryHandlerSimple(
+		PoolServicePrunePoolProcedure,
+		svc.PrunePool,
+		connect.WithSchema(poolServiceMethods.ByName("PrunePool")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/berth.v1.PoolService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case PoolServiceListPoolsProcedure:
 			poolServiceListPoolsHandler.ServeHTTP(w, r)
+		case PoolServiceGetPoolProcedure:
+			poolServiceGetPoolHandler.ServeHTTP(w, r)
+		case PoolServiceUpdatePoolProcedure:
+			poolServiceUpdatePoolHandler.ServeHTTP(w, r)
+		case PoolServicePrunePoolProcedure:
+			poolServicePrunePoolHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -109,4 +201,16 @@ type UnimplementedPoolServiceHandler struct{}
 
 func (UnimplementedPoolServiceHandler) ListPools(context.Context, *v1.ListPoolsRequest) (*v1.ListPoolsResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.PoolService.ListPools is not implemented"))
+}
+
+func (UnimplementedPoolServiceHandler) GetPool(context.Context, *v1.GetPoolRequest) (*v1.GetPoolResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.PoolService.GetPool is not implemented"))
+}
+
+func (UnimplementedPoolServiceHandler) UpdatePool(context.Context, *v1.UpdatePoolRequest) (*v1.UpdatePoolResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.PoolService.UpdatePool is not implemented"))
+}
+
+func (UnimplementedPoolServiceHandler) PrunePool(context.Context, *v1.PrunePoolRequest) (*v1.PrunePoolResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.PoolService.PrunePool is not implemented"))
 }

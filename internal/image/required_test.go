@@ -1,0 +1,220 @@
+package image
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	it "github.com/berth/berth/internal/image/imagetest"
+	"github.com/berth/berth/internal/model"
+)
+
+func require(t *testing.T, s *Store, images ...model.RequiredImage) {
+	t.Helper()
+	must(t, s.Require(images, true))
+}
+
+func withPassword(ref string, password model.Secret) model.RequiredImage {
+	return model.RequiredImage{Name: ref, Credential: &login(password)[0]}
+}
+
+func only(t *testing.T, s *Store) Info {
+	t.Helper()
+	list, err := s.List()
+	if err != nil || len(list) != 1 {
+		t.Fatalf("images = %+v (%v), want one", list, err)
+	}
+	return list[0]
+}
+
+func wantMarks(t *testing.T, s *Store, want string) {
+	t.Helper()
+	i := only(t, s)
+	if got := fmt.Sprintf("required=%v private=%v uses=%d", i.Required, i.Private, i.Uses); got != want {
+		t.Errorf("marks: %s, want %s", got, want)
+	}
+}
+
+func TestImageThatAJobPulledFirstBecomesRequiredAndKeepsItsHistory(t *testing.T) {
+	reg := it.NewRegistry(t, "", "")
+	s, ref := open(t, t.TempDir()), reg.Host+"/app:1"
+	saying("hello").Push(t, ref, "", "")
+	for _, job := range []string{"a", "a", "b"} {
+		acquire(t, s, Request{Reference: ref, Holder: job})
+	}
+	must(t, errors.Join(s.Release("a"), s.Release("b")))
+	used := only(t, s).UsedAt
+
+	require(t, s, model.RequiredImage{Name: ref})
+	must(t, s.Fetch(t.Context(), ref, nil))
+	s = reopen(t, s)
+	must(t, s.Require(nil, false))
+	wantMarks(t, s, "required=true private=false uses=2")
+	if now := only(t, s).UsedAt; !now.Equal(used) {
+		t.Errorf("last use moved from %v to %v", used, now)
+	}
+
+	_, _, pruneErr := s.Prune(true)
+	_, _, evictErr := s.Evict(ref, used)
+	must(t, errors.Join(pruneErr, evictErr))
+	if err := s.Remove(ref); !errors.Is(err, ErrRequired) {
+		t.Errorf("Remove = %v, want ErrRequired", err)
+	}
+	require(t, s)
+	s = reopen(t, s)
+	wantMarks(t, s, "required=false private=false uses=2")
+	must(t, s.Remove(ref))
+	wantEmpty(t, s)
+}
+
+func TestImageRequiredWithCredentialsServesEveryJobAndLeavesWithTheRequirement(t *testing.T) {
+	reg := it.NewRegistry(t, user, password)
+	s, ref := open(t, t.TempDir()), reg.Host+"/app:1"
+	saying("one").Push(t, ref, user, password)
+	require(t, s, withPassword(ref, "wrong"))
+	wantError(t, s.Fetch(t.Context(), ref, nil), "required_images")
+
+	require(t, s, withPassword(ref, password))
+	must(t, s.Fetch(t.Context(), ref, nil))
+	wantMarks(t, s, "required=true private=true uses=1")
+	saying("two").Push(t, ref, user, password)
+	if got := says(t, acquire(t, s, Request{Reference: ref, Holder: "job"})); got != "two" {
+		t.Errorf("a job without credentials got %q", got)
+	}
+	reg.Intercept(answering(503))
+	must(t, s.Fetch(t.Context(), ref, nil))
+	s = reopen(t, s) // as with a market that has not answered yet
+	acquire(t, s, Request{Reference: ref, Holder: "job"})
+	wantMarks(t, s, "required=true private=true uses=2")
+	reg.Intercept(nil)
+
+	require(t, s)
+	wantMarks(t, s, "required=false private=true uses=2")
+	_, err := s.Acquire(t.Context(), Request{Reference: ref, Holder: "late"})
+	wantError(t, err, "401")
+	must(t, s.Release("job"))
+	wantEmpty(t, s)
+}
+
+func TestRequirementDecidesWhetherAnImageIsPrivate(t *testing.T) {
+	for _, jobHasCredentials := range []bool{false, true} {
+		reg := it.NewRegistry(t, "", "")
+		s, ref := open(t, t.TempDir()), reg.Host+"/app:1"
+		saying("hello").Push(t, ref, "", "")
+		request, entry := Request{Reference: ref, Holder: "job"}, withPassword(ref, password)
+		if jobHasCredentials {
+			request.Credentials, request.Private, entry.Credential = login(password), true, nil
+		}
+		acquire(t, s, request)
+		require(t, s, entry)
+		must(t, s.Release("job"))
+		wantMarks(t, s, fmt.Sprintf("required=true private=%v uses=1", !jobHasCredentials))
+		require(t, s)
+		if jobHasCredentials {
+			wantMarks(t, s, "required=false private=false uses=1")
+		} else {
+			wantEmpty(t, s)
+		}
+	}
+}
+
+// Naming an image in a list is not enough to get at what another pulled.
+func TestRequirementOpensNoCachedImageThatTheRegistryWouldRefuse(t *testing.T) {
+	reg := it.NewRegistry(t, user, password)
+	s, ref := open(t, t.TempDir()), reg.Host+"/app:1"
+	saying("secret").Push(t, ref, user, password)
+	owner := Request{Reference: ref, Credentials: login(password)}
+	acquire(t, s, owner)
+	for _, entry := range []model.RequiredImage{{Name: ref}, withPassword(ref, "wrong")} {
+		require(t, s, entry)
+		for want, hook := range map[string]it.Hook{"401": nil, "consent": answering(503)} {
+			reg.Intercept(hook)
+			wantError(t, s.Fetch(t.Context(), ref, nil), want)
+			_, err := s.Acquire(t.Context(), Request{Reference: ref})
+			wantError(t, err, want)
+		}
+		reg.Intercept(nil)
+		acquire(t, s, owner)
+	}
+}
+
+func TestEvictSparesWhatWasUsedSinceTheDecision(t *testing.T) {
+	reg := it.NewRegistry(t, "", "")
+	s, ref := open(t, t.TempDir()), reg.Host+"/app:1"
+	saying("hello").Push(t, ref, "", "")
+	wantEvicted := func(lastUse time.Time, want bool) {
+		t.Helper()
+		if evicted, freed, err := s.Evict(ref, lastUse); evicted != want || freed > 0 != want || err != nil {
+			t.Fatalf("Evict = %v, %d, %v; want %v", evicted, freed, err, want)
+		}
+	}
+	acquire(t, s, Request{Reference: ref, Holder: "job"})
+	began := time.Now().Add(-72 * time.Hour)
+	s.records[ref].CreatedAt = began
+	must(t, os.Chtimes(s.recordPath(ref), began, began))
+	wantEvicted(time.Now(), false)
+	must(t, s.Release("job"))
+	wantEvicted(began.Add(time.Hour), false) // the job's end was a use
+	wantEvicted(only(t, s).UsedAt, true)
+	wantEmpty(t, s)
+}
+
+func TestLostImageIsForgottenOrIfRequiredMended(t *testing.T) {
+	reg := it.NewRegistry(t, "", "")
+	s, kept, other := open(t, t.TempDir()), reg.Host+"/kept:1", reg.Host+"/other:1"
+	require(t, s, model.RequiredImage{Name: kept})
+	for _, ref := range []string{kept, other} {
+		saying(ref).Push(t, ref, "", "")
+		acquire(t, s, Request{Reference: ref})
+	}
+	must(t, s.ForgetLost())
+	layers, _ := filepath.Glob(s.path(layersDir, "*"))
+	if len(layers) != 3 {
+		t.Fatalf("layers = %q, want three", layers)
+	}
+	for _, dir := range layers {
+		must(t, os.RemoveAll(dir))
+	}
+	must(t, errors.Join(s.ForgetLost(), s.Fetch(t.Context(), kept, nil)))
+	reg.Stop()
+	if got := says(t, acquire(t, s, Request{Reference: only(t, s).Name})); got != kept {
+		t.Errorf("the required image says %q", got)
+	}
+}
+
+func TestMirrorsComeFirstAndGetNoCredentials(t *testing.T) {
+	origin, broken, mirror := it.NewRegistry(t, user, password), it.NewRegistry(t, "", ""), it.NewRegistry(t, "", "")
+	s := open(t, t.TempDir(), "elsewhere.test=http://"+origin.Host, origin.Host+"=http://"+broken.Host, origin.Host+"=http://"+mirror.Host+"/cache")
+	saying("mirrored").Push(t, mirror.Host+"/cache/both:1", "", "")
+	saying("cut short").Push(t, broken.Host+"/both:1", "", "")
+	for _, name := range []string{"/both:1", "/own:1"} {
+		saying("original").Push(t, origin.Host+name, user, password)
+	}
+	broken.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if strings.Contains(r.URL.Path, "/blobs/") {
+			w.WriteHeader(http.StatusBadGateway)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+	mirror.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if r.Header.Get("Authorization") != "" {
+			t.Errorf("the mirror got credentials with %s", r.URL)
+		}
+		next.ServeHTTP(w, r)
+	})
+	for name, want := range map[string]string{"/both:1": "mirrored", "/own:1": "original"} {
+		img := acquire(t, s, Request{Reference: origin.Host + name, Credentials: login(password)})
+		if got := says(t, img); got != want || img.Name != origin.Host+name {
+			t.Errorf("%s says %q, want %q", img.Name, got, want)
+		}
+	}
+	_, err := s.Acquire(t.Context(), Request{Reference: origin.Host + "/own:1"})
+	wantError(t, err, "401")
+	wantError(t, err, "mirror "+mirror.Host+" answered 404")
+}
