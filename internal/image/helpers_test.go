@@ -57,11 +57,16 @@ func (d testDisk) Rename(from, to string) error {
 	return os.Rename(from, to)
 }
 
-func open(t testing.TB, dir string, mirrors ...string) *Store {
+func options(t testing.TB, mirrors ...string) Options {
 	t.Helper()
 	policy, err := outbound.New(outbound.Config{})
 	must(t, err)
-	s, err := Open(dir, Options{UserNamespace: it.InUserNamespace(), Outbound: policy, Mirrors: mirrors})
+	return Options{UserNamespace: it.InUserNamespace(), Outbound: policy, Mirrors: mirrors}
+}
+
+func open(t testing.TB, dir string, mirrors ...string) *Store {
+	t.Helper()
+	s, err := Open(dir, options(t, mirrors...))
 	must(t, err)
 	s.disk = testDisk{}
 	t.Cleanup(func() { must(t, s.Close()) })

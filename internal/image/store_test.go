@@ -11,7 +11,7 @@ import (
 
 func TestOneProcessAtATime(t *testing.T) {
 	s := open(t, t.TempDir())
-	_, err := Open(s.dir, Options{})
+	_, err := Open(s.dir, options(t))
 	wantError(t, err, "another process")
 	reopen(t, s)
 	wantError(t, s.Release("job"), "closed")

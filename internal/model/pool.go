@@ -1,11 +1,6 @@
 package model
 
-import (
-	"net/url"
-	"path"
-	"strings"
-	"time"
-)
+import "time"
 
 // A Pool is a group of nodes, with what they keep at hand. It may hold
 // credentials, so it is stored sealed.
@@ -34,31 +29,6 @@ type Requirement struct {
 	Image bool
 	// Private says that it has credentials.
 	Private bool
-}
-
-// Requirement returns what may be shown of i.
-func (i RequiredImage) Requirement() Requirement {
-	return Requirement{Name: i.Name, Image: true, Private: i.Credential != nil}
-}
-
-// Requirement returns what may be shown of d.
-func (d Download) Requirement() (r Requirement) {
-	switch {
-	case d.HuggingFace != nil:
-		r.Name = strings.TrimSuffix("HF "+d.HuggingFace.Repo+"@"+d.HuggingFace.Revision, "@")
-		r.Private = d.HuggingFace.Token != ""
-	case d.Ollama != nil:
-		r.Name = "Ollama " + d.Ollama.Model
-	case d.S3 != nil:
-		r.Name, r.Private = "S3", d.S3.AccessKeyID != ""
-		for _, l := range d.S3.Locations {
-			if u, err := url.Parse(string(l.URL)); err == nil {
-				r.Name += " " + u.Scheme + "://" + path.Join(u.Host, u.Path, l.Bucket)
-				r.Private = r.Private || u.User != nil || u.RawQuery != ""
-			}
-		}
-	}
-	return r
 }
 
 // A StockState says how far a node has got with one requirement, or with all.

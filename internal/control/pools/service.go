@@ -131,10 +131,10 @@ func (s *Service) view(ctx context.Context, r roster) (View, error) {
 	}
 	view := View{Name: r.name, Market: outbound.Redact(string(pool.Market))}
 	for _, image := range pool.Required.Images {
-		view.Required = append(view.Required, image.Requirement())
+		view.Required = append(view.Required, flow.ShowImage(image))
 	}
 	for _, download := range pool.Required.Downloads {
-		view.Required = append(view.Required, download.Requirement())
+		view.Required = append(view.Required, flow.ShowDownload(download))
 	}
 	for _, node := range r.nodes {
 		stock, err := node.Stock(ctx)

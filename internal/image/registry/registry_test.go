@@ -163,8 +163,9 @@ func TestRegistrySendsAClientOnlyWhereTheOperatorAllows(t *testing.T) {
 		if err := ask(); err != nil {
 			t.Errorf("%s to an allowed address: %v", name, err)
 		}
-		c.Away = newClient(t).Away
-		if _, err := fetch(t, c, "127.0.0.1:5000"); err != nil {
+		local := httptest.NewServer(h)
+		t.Cleanup(local.Close)
+		if _, err := fetch(t, newClient(t), local.Listener.Addr().String()); err != nil {
 			t.Errorf("%s from loopback to loopback: %v", name, err)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/berth/berth/internal/flow"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/download"
 )
@@ -29,11 +30,11 @@ type item struct {
 
 func (k *Keeper) itemsOf(list model.Requirements, fromMarket bool) (items []*item) {
 	for _, i := range list.Images {
-		items = append(items, &item{Requirement: i.Requirement(), image: i, key: i.Name, task: newTask(), fromMarket: fromMarket})
+		items = append(items, &item{Requirement: flow.ShowImage(i), image: i, key: i.Name, task: newTask(), fromMarket: fromMarket})
 	}
 	for _, d := range list.Downloads {
 		key := k.config.Downloads.Key("", d)
-		items = append(items, &item{Requirement: d.Requirement(), download: d, key: key, task: newTask(), fromMarket: fromMarket})
+		items = append(items, &item{Requirement: flow.ShowDownload(d), download: d, key: key, task: newTask(), fromMarket: fromMarket})
 	}
 	return items
 }
