@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 
 	"connectrpc.com/connect"
 
@@ -21,10 +22,12 @@ type Conn interface {
 type forwardStream = connect.BidiStreamForClientSimple[berthv1.ForwardRequest, berthv1.ForwardResponse]
 
 // Forward joins conn to a port of a running op until both have ended their output,
-// one of them fails or the context ends. It then closes conn. A failure of conn
-// itself is taken as its owner's way of leaving, and is no error.
+// one of them fails or the context ends. It then closes conn; a TCP connection is
+// reset if the op's output was cut short. A failure of conn itself is taken as its
+// owner's way of leaving, and is no error.
 func (c *Client) Forward(ctx context.Context, port *berthv1.OpPort, conn Conn) error {
 	defer conn.Close()
+	linger(conn, 0)
 	call, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	stream, err := c.Endpoints.Forward(call)
@@ -90,7 +93,15 @@ func receiveAll(conn Conn, stream *forwardStream) error {
 			}
 		}
 		if response.GetEnd() {
+			linger(conn, -1)
 			_ = conn.CloseWrite() // it fails if the other side has closed too
 		}
+	}
+}
+
+// linger with 0 makes a close reset the connection, and with -1 end it in order.
+func linger(conn Conn, seconds int) {
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(seconds) // it fails only once conn is closed
 	}
 }

@@ -138,6 +138,15 @@ func TestForwardCarriesRawTCPAndEachDirectionEndsAlone(t *testing.T) {
 	carry(here, there)
 	eventually(t, "ended connections are closed", func() bool { return sockets() <= before })
 
+	here, there = connect("127.0.0.1:22000")
+	_, err := io.WriteString(there, "half")
+	check(t, err)
+	expectBytes(t, here, "half")
+	check(t, errors.Join(there.SetLinger(0), there.Close()))
+	if _, err := io.ReadAll(here); !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("a connection that the op has reset ends with error %v", err)
+	}
+
 	b.release(o)
 	forward.wait().exits(0).says("has ended")
 }
@@ -163,7 +172,9 @@ func TestForwardExplainsWhatItCannotDo(t *testing.T) {
 
 	forward := b.start("job", "forward", id, "80", "0:23000", "23002")
 	awaitPage(t, forward.awaitMatch(`^(127\S+)\n`), "page23000")
-	_, _ = io.ReadAll(dialTCP(t, "127.0.0.1:23002"))
+	if conn, err := net.Dial("tcp", "127.0.0.1:23002"); err == nil { // it may be reset at once
+		defer conn.Close()
+	}
 	forward.await("nothing listens on port 23002 of op 80")
 	forward.signal(syscall.SIGINT)
 	forward.wait().exits(0)
