@@ -99,14 +99,14 @@ func (c *Cache) enter(r Request) (*entry, error) {
 	e := c.entries[key]
 	if e == nil {
 		e = c.newEntry(key)
-		if err := os.MkdirAll(e.dir, 0o700); err != nil {
-			return nil, err
-		}
-		if err := c.replace(e.path(descriptionFile), Describe(r.Download)); err != nil {
-			return nil, err
-		}
-		c.entries[key] = e
 	}
+	if err := os.MkdirAll(e.dir, 0o700); err != nil {
+		return nil, err
+	}
+	if err := c.replace(e.path(descriptionFile), Describe(r.Download)); err != nil {
+		return nil, err
+	}
+	c.entries[key] = e
 	if e.users++; e.users == 1 {
 		e.total.Store(0)
 		e.done.Store(0)

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -26,6 +27,7 @@ type S3 struct {
 type object struct {
 	content string
 	header  http.Header
+	parts   []string // if it was uploaded in parts
 }
 
 // NewS3 starts an empty store.
@@ -38,10 +40,24 @@ func NewS3(t testing.TB) *S3 {
 // Put stores an object, whose ETag is its MD5. Any headers, as names and values
 // in turn, are sent with it, and may replace that.
 func (s *S3) Put(bucket, key, content string, headers ...string) {
-	o := object{content, http.Header{"Etag": {fmt.Sprintf(`"%x"`, md5.Sum([]byte(content)))}}}
+	o := object{content: content, header: http.Header{"Etag": {fmt.Sprintf(`"%x"`, md5.Sum([]byte(content)))}}}
 	for pair := range slices.Chunk(headers, 2) {
 		o.header.Set(pair[0], pair[1])
 	}
+	s.put(bucket, key, o)
+}
+
+// PutParts stores an object as a multipart upload does.
+func (s *S3) PutParts(bucket, key string, parts ...string) {
+	sums := md5.New()
+	for _, part := range parts {
+		sum := md5.Sum([]byte(part))
+		sums.Write(sum[:])
+	}
+	s.put(bucket, key, object{strings.Join(parts, ""), http.Header{"Etag": {fmt.Sprintf(`"%x-%d"`, sums.Sum(nil), len(parts))}}, parts})
+}
+
+func (s *S3) put(bucket, key string, o object) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.buckets[bucket] == nil {
@@ -78,6 +94,11 @@ func (s *S3) serve(w http.ResponseWriter, r *http.Request) {
 			if !strings.HasPrefix(name, "X-Amz-Checksum-") || r.Header.Get("X-Amz-Checksum-Mode") == "ENABLED" && r.Header.Get("Range") == "" {
 				w.Header()[name] = values
 			}
+		}
+		if n, _ := strconv.Atoi(r.URL.Query().Get("partNumber")); n >= 1 && n <= len(o.parts) {
+			start := len(strings.Join(o.parts[:n-1], ""))
+			r.Header.Set("Range", fmt.Sprintf("bytes=%d-%d", start, start+len(o.parts[n-1])-1))
+			w.Header().Set("X-Amz-Mp-Parts-Count", strconv.Itoa(len(o.parts)))
 		}
 		s.serveContent(w, r, o.content)
 	}

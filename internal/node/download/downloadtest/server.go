@@ -149,3 +149,16 @@ func (c *cutter) Write(data []byte) (int, error) {
 	c.then()
 	panic(http.ErrAbortHandler)
 }
+
+// Garble is an Interceptor that changes the contents of files, but not their lengths.
+func Garble(w http.ResponseWriter, r *http.Request, next http.Handler) { next.ServeHTTP(garbler{w}, r) }
+
+type garbler struct{ http.ResponseWriter }
+
+func (g garbler) Write(data []byte) (int, error) {
+	if len(data) > 0 && g.Header().Get("Content-Type") == "application/octet-stream" {
+		data = slices.Clone(data)
+		data[0]++
+	}
+	return g.ResponseWriter.Write(data)
+}

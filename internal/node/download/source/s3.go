@@ -126,16 +126,17 @@ func (p place) list(ctx context.Context) ([]File, error) {
 				files = append(files, p.file(key, strings.TrimLeft(name, "/"), o.Size, o.ETag, o.LastModified))
 			}
 		}
-		switch before := query.Encode(); {
-		case !page.IsTruncated:
+		if !page.IsTruncated {
 			return files, nil
-		case page.NextContinuationToken != "":
-			query.Set("continuation-token", page.NextContinuationToken)
-		default:
-			if query.Set("marker", key); key == "" || query.Encode() == before {
-				return nil, errTooMany
-			}
 		}
+		parameter, next := "continuation-token", page.NextContinuationToken
+		if next == "" {
+			parameter, next = "marker", key
+		}
+		if next == query.Get(parameter) {
+			break
+		}
+		query.Set(parameter, next)
 	}
 	return nil, errTooMany
 }

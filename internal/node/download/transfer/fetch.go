@@ -154,7 +154,9 @@ func (f *Fetcher) fetchUnsized(ctx context.Context, file File, path string) (err
 	if err != nil {
 		return err
 	}
-	return file.check(ctx, whole, size, func(_ context.Context, offset, length int64) io.Reader { return io.NewSectionReader(out, offset, length) })
+	return file.check(ctx, whole, size, func(_ context.Context, offset, length int64) io.Reader {
+		return io.NewSectionReader(out, offset, length)
+	})
 }
 
 type meter func(int64)

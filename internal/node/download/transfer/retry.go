@@ -76,16 +76,16 @@ func prospects(err error) (passing bool, wait time.Duration) {
 	return passing, 0
 }
 
-// rateLimitReset finds the seconds in a header such as `RateLimit: "api";r=0;t=55`.
-var rateLimitReset = regexp.MustCompile(`;\s*t\s*=\s*(\d+)`)
+// rateLimitReset finds the seconds in Hugging Face's `RateLimit: "api";r=0;t=55`.
+// That header comes with every answer, and matters once no request remains.
+var rateLimitReset = regexp.MustCompile(`;\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d+)`)
 
 func (e *StatusError) wait(now time.Time) time.Duration {
 	text := e.Header.Get("Retry-After")
 	if when, err := http.ParseTime(text); err == nil {
 		return when.Sub(now)
 	}
-	// RateLimit comes with every answer, and matters only once the limit is reached.
-	if m := rateLimitReset.FindStringSubmatch(e.Header.Get("RateLimit")); m != nil && text == "" && e.Status == http.StatusTooManyRequests {
+	if m := rateLimitReset.FindStringSubmatch(e.Header.Get("RateLimit")); m != nil && text == "" {
 		text = m[1]
 	}
 	seconds, _ := strconv.ParseUint(text, 10, 32)
