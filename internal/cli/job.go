@@ -235,7 +235,7 @@ func (a *app) jobStopCommand() *cobra.Command {
 }
 
 func (a *app) jobRemoveCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "rm ID...", Aliases: []string{"remove"}, Short: "Remove jobs that have ended, with their logs", Args: argCount(1, -1)}
+	cmd := &cobra.Command{Use: "rm ID...", Aliases: []string{"remove"}, Short: "Remove jobs that have ended, with their logs and files", Args: argCount(1, -1)}
 	force := cmd.Flags().BoolP("force", "f", false, "kill a job that has not ended")
 	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, ids []string) error {
 		return a.forEach(ids, func(id string) (string, error) {
