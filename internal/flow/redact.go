@@ -41,10 +41,16 @@ func Redact(file []byte) ([]byte, error) {
 type redactor struct {
 	// name matches the name of a credential, and option an argument that one follows.
 	name, option *regexp.Regexp
-	// inText find credentials inside a string, each as the last group that took part.
-	inText []*regexp.Regexp
+	inText       []textRule
 	// values are what has been hidden, and variables the names that it referred to.
 	values, variables map[string]bool
+}
+
+// A textRule finds a credential inside a string, as the last group of its pattern
+// that took part. Patterns are slow, so one is tried only on text that has its hint.
+type textRule struct {
+	hint    string
+	pattern *regexp.Regexp
 }
 
 func newRedactor() *redactor {
@@ -58,17 +64,16 @@ func newRedactor() *redactor {
 		option: regexp.MustCompile(`(?i)^--[\w-]*` + name + `$`),
 		values: map[string]bool{}, variables: map[string]bool{},
 	}
-	for _, pattern := range []string{
-		`://([^\s/?#"']+)@`,
-		`://[^\s?"']*\?([^\s"']+)`,
-		`\bBearer +([^\s"']+)`,
-		`\bAuthorization: *Basic +([^\s"']+)`,
-		name + `=` + text,
-		`--[\w-]*` + name + ` +` + text,
-		name + `\\?" *: *\\?"([^"\\]+)`,
-	} {
-		r.inText = append(r.inText, regexp.MustCompile(`(?i)`+pattern))
+	add := func(hint, pattern string) {
+		r.inText = append(r.inText, textRule{hint, regexp.MustCompile(`(?i)` + pattern)})
 	}
+	add("://", `://([^\s/?#"']+)@`)
+	add("://", `://[^\s?"']*\?([^\s"']+)`)
+	add("bearer ", `\bBearer +([^\s"']+)`)
+	add("basic ", `\bAuthorization: *Basic +([^\s"']+)`)
+	add("=", name+`=`+text)
+	add("--", `--[\w-]*`+name+` +`+text)
+	add(`"`, name+`\\?" *: *\\?"([^"\\]+)`)
 	return r
 }
 
@@ -124,10 +129,14 @@ func (r *redactor) hideInText(key, text string) string {
 	if address, query, ok := strings.Cut(text, "?"); ok && (key == "url" || key == "endpoint" || key == "path") {
 		text = address + "?" + r.hide(query)
 	}
-	for _, pattern := range r.inText {
+	lower := strings.ToLower(text)
+	for _, rule := range r.inText {
+		if !strings.Contains(lower, rule.hint) {
+			continue
+		}
 		var out strings.Builder
 		done := 0
-		for _, match := range pattern.FindAllStringSubmatchIndex(text, -1) {
+		for _, match := range rule.pattern.FindAllStringSubmatchIndex(text, -1) {
 			for match[len(match)-1] < 0 {
 				match = match[:len(match)-2]
 			}

@@ -21,8 +21,8 @@ func (s *Service) Definition(ctx context.Context, id string) ([]byte, error) {
 	case len(v.Plan.Definition) == 0:
 		return nil, model.Refuse(model.ErrConflict, fmt.Errorf("job %s was run with --image, so it has no definition; `berth job get` shows it", v.Job.ID))
 	}
-	s.compiling.Lock()
-	defer s.compiling.Unlock()
+	s.redacting.Lock()
+	defer s.redacting.Unlock()
 	shown, err := flow.Redact(v.Plan.Definition)
 	if err != nil {
 		return nil, fmt.Errorf("read the definition of job %s: %w", v.Job.ID, err)

@@ -31,8 +31,9 @@ type Service struct {
 	Now    func() time.Time
 
 	// compiling lets one definition be parsed at a time: a large one takes many
-	// times its size in memory.
-	compiling sync.Mutex
+	// times its size in memory. redacting does so for readers, who must not hold up
+	// a submission.
+	compiling, redacting sync.Mutex
 }
 
 // Find returns a job.
