@@ -132,6 +132,17 @@ type gpuView struct {
 	Job       string `json:"job"`
 }
 
+func describeGPU(g *berthv1.Gpu) string {
+	text := g.GetId()
+	if g.GetModel() != "" {
+		text += ", " + g.GetModel()
+	}
+	if g.GetVramBytes() > 0 {
+		text += ", " + formatBytes(g.GetVramBytes())
+	}
+	return text + ": " + cmp.Or(g.GetJob(), "free")
+}
+
 func (a *app) serverStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "status", Short: "Show the server, or fail if none is ready", Args: argCount(0, 0)}
 	asJSON := addOutputFlag(cmd)
@@ -163,7 +174,7 @@ func (a *app) serverStatusCommand() *cobra.Command {
 				[]string{"Booked:", fmt.Sprintf("%s of %s", node.Booked, node.Capacity)}, []string{"CUDA:", node.CUDA})
 			for _, g := range n.GetGpus() {
 				node.GPUs = append(node.GPUs, gpuView{g.GetId(), g.GetModel(), g.GetVramBytes(), g.GetJob()})
-				rows = append(rows, []string{"GPU:", fmt.Sprintf("%s, %s, %s: %s", g.GetId(), g.GetModel(), formatBytes(g.GetVramBytes()), cmp.Or(g.GetJob(), "free"))})
+				rows = append(rows, []string{"GPU:", describeGPU(g)})
 			}
 			view.Nodes = append(view.Nodes, node)
 		}

@@ -67,6 +67,16 @@ func TestHostChoosesWhichGPUToLend(t *testing.T) {
 	}
 }
 
+func TestCardOfUnknownMemoryServesOnlyJobsThatStateNoVRAM(t *testing.T) {
+	t.Parallel()
+	b, m := newGPUBerth(t, setup{}, 8192)
+	b.must("server", "stop")
+	m.WriteSMI(t, strings.NewReplacer("8192 MiB", "N/A", "Stand-in", "").Replace(m.Report()))
+	b.sh("true", "--vram", "1G", "--queue-timeout", "1ms").exits(124).says("is unknown")
+	b.do("server", "status").exits(0).shows(m.Cards[0].ID() + ": free")
+	b.sh(listCards, "--gpus", "1").exits(0).prints("nvidia0\n")
+}
+
 func TestOrdinaryUserGetsOnlyTheJobsGPU(t *testing.T) {
 	b, _ := newGPUBerth(t, setup{user: newUser(t)}, 8192, 16384)
 	b.sh("stat -c '%n %t:%T' /dev/nvidia[0-9]; cat "+gputest.Library, "--vram", "10G").exits(0).
