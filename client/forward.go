@@ -34,7 +34,7 @@ func (c *Client) Forward(ctx context.Context, port *berthv1.OpPort, conn Conn) e
 	if err != nil {
 		return err
 	}
-	defer stream.CloseResponse()
+	defer func() { _ = stream.CloseResponse() }()
 	defer context.AfterFunc(call, func() {
 		_ = conn.Close()
 		_ = stream.CloseRequest() // the transport heeds the context only between reads of the request
@@ -68,7 +68,7 @@ func sendAll(stream *forwardStream, conn Conn) bool {
 		if n > 0 && stream.Send(&berthv1.ForwardRequest{Data: buffer[:n]}) != nil {
 			return true
 		}
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			_ = stream.CloseRequest()
 			return true
 		}

@@ -97,11 +97,11 @@ func (w *web) expect(url, want string, headers ...string) webReply {
 }
 
 // awaitServing returns the first answer other than "starting", which must be this one.
-func (w *web) awaitServing(url, want string, headers ...string) {
+func (w *web) awaitServing(url, want string) {
 	w.t.Helper()
 	var got webReply
 	eventually(w.t, url+" has started", func() bool {
-		got = w.get(url, headers...)
+		got = w.get(url)
 		return got.State != "starting"
 	})
 	if got.String() != want {

@@ -116,8 +116,7 @@ type operator struct {
 
 func newOperator(t *testing.T) *operator {
 	o, dir := &operator{T: t}, t.TempDir()
-	o.Files = Files{Cert: filepath.Join(dir, "cert"), Key: filepath.Join(dir, "key"), Domain: "jobs.test"}
-	o.Files.Log = slog.New(slog.NewTextHandler(&o.log, nil))
+	o.Files = Files{Cert: filepath.Join(dir, "cert"), Key: filepath.Join(dir, "key"), Domain: "jobs.test", Log: slog.New(slog.NewTextHandler(&o.log, nil))}
 	return o
 }
 
