@@ -76,7 +76,7 @@ func addSettings(to *pflag.FlagSet) *settings {
 	f.StringSliceVar(&c.NosanaOwnerKeys, "nosana-owner-key", nil,
 		"accept Nosana's signed header from this base58 `key`, over the message \"job=ID expires=UNIX_MS\". Until then a captured header can be replayed on that job")
 	f.BoolVar(&c.NosanaAnyMessage, "nosana-any-message", false,
-		"accept it over any message, as Nosana's own clients sign. A captured header can be replayed, on any job, for as long as the key is listed")
+		"accept a --nosana-owner-key's header over any message, as Nosana's own clients sign. A captured header can be replayed, on any job, for as long as the key is listed")
 
 	f.StringSliceVar(&c.AllowOutbound, "allow-outbound", nil, "private, link-local or own address `ranges` that jobs' resource and logistics URLs may lead to")
 	f.StringSliceVar(&c.CAFiles, "ca-file", nil, "`files` of certificate authorities to trust for pulls and downloads, beside the system's")
