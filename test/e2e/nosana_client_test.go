@@ -72,10 +72,7 @@ func (n nodeAPI) call(status int, route string) string {
 
 func (n nodeAPI) awaitOps(id, want string) {
 	n.t.Helper()
-	got := ""
-	if !within(patience, func() bool { got = n.call(200, "GET /job/"+id+"/ops"); return got == want }) {
-		n.t.Fatalf("the ops are %s, want %s", got, want)
-	}
+	eventually(n.t, "the ops are "+want, func() bool { return n.call(200, "GET /job/"+id+"/ops") == want })
 }
 
 type nodeEvent struct {
@@ -91,7 +88,7 @@ type nodeEvent struct {
 // event that holds, or with nil to its end.
 func (n nodeAPI) events(id string) func(holds func(nodeEvent) bool) nodeEvent {
 	n.t.Helper()
-	response := n.open("GET /job/"+id+"/info", nil) //nolint:bodyclose // with the test
+	response := n.open("GET /job/"+id+"/info", nil)
 	n.t.Cleanup(func() { _ = response.Body.Close() })
 	equal(n.t, "type of the stream", response.Header.Get("Content-Type"), "text/event-stream")
 	lines := bufio.NewScanner(response.Body)
