@@ -124,36 +124,47 @@ func (p place) pieces(ctx context.Context, key string, size int64, count string)
 	if n < 1 || n > maxPieces || p.query != "" {
 		return nil, nil
 	}
-	sizes := make([]int64, n)
-	var total int64
-	// The first and the last come first: if they fit, those between are like the first.
-	for asked := range n {
-		i := asked - 1
-		switch asked {
-		case 0:
-			i = 0
-		case 1:
-			i = n - 1
-		}
-		request := transfer.Request{Method: http.MethodHead, URL: p.address(key, url.Values{"partNumber": {strconv.Itoa(i + 1)}})}
-		err := p.client.Do(ctx, request, func(answer *http.Response) error {
-			if answer.Header.Get("X-Amz-Mp-Parts-Count") == count {
-				sizes[i] = answer.ContentLength
-			}
-			return nil
-		})
-		if err != nil && !wrongGuess(err) {
+	method := http.MethodHead
+	first, err := p.pieceSize(ctx, method, key, 1, count)
+	if first == size && n > 1 { // SeaweedFS heeds partNumber only in a GET
+		method = http.MethodGet
+		first, err = p.pieceSize(ctx, method, key, 1, count)
+	}
+	if first <= 0 {
+		return nil, err
+	}
+	last, err := p.pieceSize(ctx, method, key, n, count)
+	if last <= 0 {
+		return nil, err
+	}
+	sizes := append(slices.Repeat([]int64{first}, n-1), last)
+	total := first*int64(n-1) + last
+	if total == size { // then the parts between are taken to be like the first
+		return sizes, nil
+	}
+	for i := 1; i < n-1; i++ {
+		if sizes[i], err = p.pieceSize(ctx, method, key, i+1, count); sizes[i] <= 0 {
 			return nil, err
 		}
-		if total += sizes[i]; sizes[i] <= 0 || total > size {
-			return nil, nil
-		}
-		if asked == 1 && sizes[0]*int64(n-1)+sizes[i] == size {
-			return append(slices.Repeat(sizes[:1], n-1), sizes[i]), nil
-		}
+		total += sizes[i] - first
 	}
 	if total != size {
 		return nil, nil
 	}
 	return sizes, nil
+}
+
+// pieceSize returns 0 if the store does not tell.
+func (p place) pieceSize(ctx context.Context, method, key string, number int, count string) (size int64, err error) {
+	request := transfer.Request{Method: method, URL: p.address(key, url.Values{"partNumber": {strconv.Itoa(number)}})}
+	err = p.client.Do(ctx, request, func(answer *http.Response) error {
+		if answer.Header.Get("X-Amz-Mp-Parts-Count") == count {
+			size = answer.ContentLength
+		}
+		return nil
+	})
+	if wrongGuess(err) {
+		return 0, nil
+	}
+	return size, err
 }
