@@ -32,7 +32,7 @@ func run(selected []string) error {
 	if pair := os.Getenv(plainProxyVariable); pair != "" {
 		return servePlainProxy(pair)
 	}
-	benchmarks := []benchmark{{"start", start}, {"ops", manyOps}, {"logs", largeLog}, {"gateway", gateway}}
+	benchmarks := []benchmark{{"start", start}, {"ops", manyOps}, {"logs", largeLog}, {"gateway", gateway}, {"download", download}}
 	for _, name := range selected {
 		if !slices.ContainsFunc(benchmarks, func(b benchmark) bool { return b.name == name }) {
 			return fmt.Errorf("there is no benchmark %q", name)
