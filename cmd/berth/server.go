@@ -126,7 +126,7 @@ func (s *server) startControl(ctx context.Context) (err error) {
 	api.Nodes = nodes.NewRegistry(s.ledger, s.store, blob.Dir(s.path("logs")), api.Files, s.listeners.ingress(s.config))
 	api.Jobs = &jobs.Service{Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Files: api.Files, Now: time.Now}
 	api.Endpoints = &endpoints.Service{Ledger: s.ledger, Store: s.store, Jobs: api.Jobs, Nodes: api.Nodes}
-	api.Pools = &pools.Service{Ledger: s.ledger, Store: s.store, Nodes: api.Nodes}
+	api.Pools = &pools.Service{Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Describe: download.Describe}
 	api.Access = &access.Service{Ledger: s.ledger, Store: s.store, Now: time.Now}
 	api.Process = native.Process{Version: version, PID: os.Getpid(), URL: s.config.URL, Stop: s.stop}
 	api.IdleExit, api.Log = s.config.IdleExit, s.log

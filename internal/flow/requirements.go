@@ -2,9 +2,6 @@ package flow
 
 import (
 	"fmt"
-	"net/url"
-	"path"
-	"strings"
 
 	"github.com/berth/berth/internal/image"
 	"github.com/berth/berth/internal/model"
@@ -37,29 +34,4 @@ func Requirements(data []byte, opts jobspec.RequirementsOptions) (model.Requirem
 		required.Downloads = append(required.Downloads, c.download(fmt.Sprintf("required_remote_resources[%d].", i), r))
 	}
 	return required, c.err()
-}
-
-// ShowImage returns what may be shown of a required image.
-func ShowImage(i model.RequiredImage) model.Requirement {
-	return model.Requirement{Name: i.Name, Image: true, Private: i.Credential != nil}
-}
-
-// ShowDownload returns what may be shown of a required download.
-func ShowDownload(d model.Download) (r model.Requirement) {
-	switch {
-	case d.HuggingFace != nil:
-		r.Name = strings.TrimSuffix("HF "+d.HuggingFace.Repo+"@"+d.HuggingFace.Revision, "@")
-		r.Private = d.HuggingFace.Token != ""
-	case d.Ollama != nil:
-		r.Name = "Ollama " + d.Ollama.Model
-	case d.S3 != nil:
-		r.Name, r.Private = "S3", d.S3.AccessKeyID != ""
-		for _, l := range d.S3.Locations {
-			if u, err := url.Parse(string(l.URL)); err == nil {
-				r.Name += " " + u.Scheme + "://" + path.Join(u.Host, u.Path, l.Bucket)
-				r.Private = r.Private || u.User != nil || u.RawQuery != ""
-			}
-		}
-	}
-	return r
 }

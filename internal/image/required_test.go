@@ -3,6 +3,7 @@ package image
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -140,6 +141,85 @@ func TestRequirementOpensNoCachedImageThatTheRegistryWouldRefuse(t *testing.T) {
 		}
 		reg.Intercept(nil)
 		acquire(t, s, owner)
+	}
+}
+
+// Whatever the order of jobs, lists, prunes and restarts, the records are those
+// that the rules give.
+func TestMarksProperty(t *testing.T) {
+	type marks struct {
+		required, private bool
+		uses              int
+	}
+	reg := it.NewRegistry(t, "", "")
+	ref := reg.Host + "/app:1"
+	saying("hello").Push(t, ref, "", "")
+	for seed := range uint64(25) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		s := open(t, t.TempDir())
+		var (
+			want, listed *marks
+			jobs, steps  []string
+		)
+		arrive := func(private bool) {
+			if want == nil {
+				want = &marks{private: private}
+			}
+			want.private = want.private && (private || want.required)
+		}
+		for step := range 30 {
+			flip := random.IntN(2) == 0
+			action := []string{"job", "end", "list", "unlist", "fetch", "prune", "restart"}[random.IntN(7)]
+			steps = append(steps, fmt.Sprint(action, ":", flip))
+			switch action {
+			case "job":
+				jobs = append(jobs, fmt.Sprint(step))
+				acquire(t, s, Request{Reference: ref, Holder: fmt.Sprint(step), Private: flip})
+				arrive(flip)
+				want.uses++
+			case "end":
+				for _, job := range jobs {
+					must(t, s.Release(job))
+				}
+				jobs = nil
+			case "list":
+				entry := model.RequiredImage{Name: ref}
+				if listed = (&marks{private: flip}); flip {
+					entry = withPassword(ref, password)
+				}
+				require(t, s, entry)
+			case "unlist":
+				must(t, s.Require(nil, flip))
+				if listed = nil; flip && want != nil {
+					want.required = false
+				}
+			case "fetch":
+				if listed != nil {
+					must(t, s.Fetch(t.Context(), ref, nil))
+					arrive(false)
+					want.uses = max(want.uses, 1)
+				}
+			case "prune":
+				_, _, err := s.Prune(flip)
+				must(t, err)
+			case "restart":
+				s, listed = reopen(t, s), nil
+			}
+			if want != nil && listed != nil {
+				want.required, want.private = true, listed.private
+			}
+			if want != nil && !want.required && len(jobs) == 0 && (want.private || action == "prune") {
+				want = nil
+			}
+
+			var got *marks
+			if list, _ := s.List(); len(list) > 0 {
+				got = &marks{list[0].Required, list[0].Private, list[0].Uses}
+			}
+			if fmt.Sprint(got) != fmt.Sprint(want) {
+				t.Fatalf("seed %d: after %v the record is %+v, want %+v", seed, steps, got, want)
+			}
+		}
 	}
 }
 

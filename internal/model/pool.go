@@ -1,6 +1,10 @@
 package model
 
-import "time"
+import (
+	"slices"
+	"strings"
+	"time"
+)
 
 // A Pool is a group of nodes, with what they keep at hand. It may hold
 // credentials, so it is stored sealed.
@@ -29,6 +33,19 @@ type Requirement struct {
 	Image bool
 	// Private says that it has credentials.
 	Private bool
+}
+
+// Requirement returns what may be shown of i.
+func (i RequiredImage) Requirement() Requirement {
+	return Requirement{Name: i.Name, Image: true, Private: i.Credential != nil}
+}
+
+// Requirement returns what may be shown of d, given what names it without its secrets.
+func (d Download) Requirement(describe func(Download) string) Requirement {
+	signed := func(l S3Location) bool { return strings.Contains(string(l.URL), "?") }
+	private := d.HuggingFace != nil && d.HuggingFace.Token != "" ||
+		d.S3 != nil && (d.S3.AccessKeyID != "" || slices.ContainsFunc(d.S3.Locations, signed))
+	return Requirement{Name: describe(d), Private: private}
 }
 
 // A StockState says how far a node has got with one requirement, or with all.

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
 	"net/http"
@@ -182,16 +183,16 @@ func TestMarketRequiresWhatAJobPulledFirstAndIsRememberedWhileItIsDown(t *testin
 func TestDiskPressureEvictsTheLeastRecentlyUsedOfImagesAndDownloads(t *testing.T) {
 	t.Parallel()
 	const size, floor = 4 << 20, 16 << 20
-	disk := t.TempDir()
+	disk, err := os.MkdirTemp("", "disk-") // t.TempDir is too long for a socket
+	check(t, err)
 	check(t, unix.Mount("tmpfs", disk, "tmpfs", 0, "size=128m"))
-	t.Cleanup(func() { check(t, unix.Unmount(disk, unix.MNT_DETACH)) })
+	t.Cleanup(func() { check(t, errors.Join(unix.Unmount(disk, unix.MNT_DETACH), os.Remove(disk))) })
 	hub, public := downloadtest.NewHuggingFace(t), it.NewRegistry(t, "", "")
-	b := newBerthWith(t, setup{cold: true, settings: "min-free-disk: 16M\nhf-endpoint: " + hub.URL + "\nallow-outbound: [127.0.0.1]"})
-	for _, cache := range []string{"images", "downloads"} {
-		check(t, os.MkdirAll(filepath.Join(b.home, "node"), 0o700))
-		check(t, os.Mkdir(filepath.Join(disk, cache), 0o700))
-		check(t, os.Symlink(filepath.Join(disk, cache), filepath.Join(b.home, "node", cache)))
-	}
+	b := newBerthWith(t, setup{cold: true})
+	b.home = filepath.Join(disk, filepath.Base(b.dir))
+	b.env = append(b.env, "BERTH_HOME="+b.home)
+	check(t, os.Mkdir(b.home, 0o755))
+	b.configure(setup{settings: "min-free-disk: 16M\nhf-endpoint: " + hub.URL + "\nallow-outbound: [127.0.0.1]"})
 	ref := func(name string) string { return public.Host + "/" + name + ":1" }
 	for _, name := range []string{"required", "running", "older", "newer"} {
 		imageWith(t, it.Layer{it.File("bulk", name+string(noise(size)))}).Push(t, ref(name), "", "")
@@ -207,7 +208,7 @@ func TestDiskPressureEvictsTheLeastRecentlyUsedOfImagesAndDownloads(t *testing.T
 		return names
 	}
 	downloaded := func() (names []string) {
-		_ = filepath.WalkDir(disk+"/downloads", func(path string, _ fs.DirEntry, _ error) error {
+		_ = filepath.WalkDir(b.home+"/node/downloads", func(path string, _ fs.DirEntry, _ error) error {
 			if data, _ := os.ReadFile(path); filepath.Base(path) == "bulk" && len(data) > size {
 				names = append(names, string(data[:len(data)-size]))
 			}

@@ -28,6 +28,8 @@ type Service struct {
 	Ledger *ledger.Ledger
 	Store  *store.Store
 	Nodes  *nodes.Registry
+	// Describe names a download as nodes do, without its secrets.
+	Describe func(model.Download) string
 
 	// changing makes nodes hear of changes in the order in which they were stored.
 	changing sync.Mutex
@@ -131,10 +133,10 @@ func (s *Service) view(ctx context.Context, r roster) (View, error) {
 	}
 	view := View{Name: r.name, Market: outbound.Redact(string(pool.Market))}
 	for _, image := range pool.Required.Images {
-		view.Required = append(view.Required, flow.ShowImage(image))
+		view.Required = append(view.Required, image.Requirement())
 	}
 	for _, download := range pool.Required.Downloads {
-		view.Required = append(view.Required, flow.ShowDownload(download))
+		view.Required = append(view.Required, download.Requirement(s.Describe))
 	}
 	for _, node := range r.nodes {
 		stock, err := node.Stock(ctx)

@@ -13,7 +13,6 @@ import (
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/runner"
-	"github.com/berth/berth/internal/node/stock"
 )
 
 // Connect opens the link. Once it has returned, the server can place work here.
@@ -70,7 +69,7 @@ func (a *Agent) discardStrays(assigned []model.Allocation) {
 	for _, entry := range entries {
 		found = append(found, entry.Name())
 	}
-	handled := map[string]bool{stock.Holder: true}
+	handled := map[string]bool{}
 	for _, allocation := range assigned {
 		handled[allocation.ID] = true
 	}

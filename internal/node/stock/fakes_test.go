@@ -210,7 +210,6 @@ type fakeDownloads struct{ *world }
 
 func (fakeDownloads) Root() string                          { return "dl" }
 func (fakeDownloads) Key(_ string, d model.Download) string { return d.Ollama.Model }
-func (fakeDownloads) Release(string) error                  { return nil }
 func (f fakeDownloads) Remove(key string) (int64, error)    { return f.remove(key) }
 
 func (f fakeDownloads) Acquire(ctx context.Context, r download.Request) (string, error) {

@@ -2,11 +2,9 @@ package stock
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 	"time"
 
-	"github.com/berth/berth/internal/flow"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/download"
 )
@@ -30,11 +28,11 @@ type item struct {
 
 func (k *Keeper) itemsOf(list model.Requirements, fromMarket bool) (items []*item) {
 	for _, i := range list.Images {
-		items = append(items, &item{Requirement: flow.ShowImage(i), image: i, key: i.Name, task: newTask(), fromMarket: fromMarket})
+		items = append(items, &item{Requirement: i.Requirement(), image: i, key: i.Name, task: newTask(), fromMarket: fromMarket})
 	}
 	for _, d := range list.Downloads {
 		key := k.config.Downloads.Key("", d)
-		items = append(items, &item{Requirement: flow.ShowDownload(d), download: d, key: key, task: newTask(), fromMarket: fromMarket})
+		items = append(items, &item{Requirement: d.Requirement(download.Describe), download: d, key: key, task: newTask(), fromMarket: fromMarket})
 	}
 	return items
 }
@@ -112,6 +110,6 @@ func (k *Keeper) fetch(ctx context.Context, it *item) error {
 	if it.Image {
 		return k.config.Images.Fetch(ctx, it.key, progress)
 	}
-	_, err := k.config.Downloads.Acquire(ctx, download.Request{Download: it.download, Holder: Holder, Progress: progress})
-	return errors.Join(err, k.config.Downloads.Release(Holder))
+	_, err := k.config.Downloads.Acquire(ctx, download.Request{Download: it.download, Progress: progress})
+	return err
 }

@@ -21,9 +21,6 @@ import (
 	"github.com/berth/berth/internal/outbound"
 )
 
-// Holder is the name under which a keeper holds a download while it fetches it.
-const Holder = "pool"
-
 // Images is the part of an image.Store that a keeper uses.
 type Images interface {
 	Dir() string
@@ -40,7 +37,6 @@ type Downloads interface {
 	Root() string
 	Key(namespace string, d model.Download) string
 	Acquire(ctx context.Context, r download.Request) (name string, err error)
-	Release(holder string) error
 	List() ([]download.Info, error)
 	Remove(key string) (freed int64, err error)
 }
@@ -92,8 +88,7 @@ func Open(c Config) (*Keeper, error) {
 	if k.marks, err = loadMarks(c.Dir); err != nil {
 		return nil, fmt.Errorf("read which downloads are required: %w", err)
 	}
-	// An earlier keeper may have died in the middle of a fetch.
-	return k, c.Downloads.Release(Holder)
+	return k, nil
 }
 
 // Run returns when the context has ended.

@@ -29,7 +29,7 @@ func (w *world) wantStock(want string) {
 	stock := w.stock()
 	got := string(stock.State()) + ":"
 	for _, item := range stock.Items {
-		got += fmt.Sprintf(" %s=%s", strings.TrimPrefix(item.Name, "Ollama "), item.State)
+		got += fmt.Sprintf(" %s=%s", strings.TrimPrefix(item.Name, "ollama:"), item.State)
 	}
 	if got != want {
 		w.t.Errorf("stock is %q, want %q", got, want)
