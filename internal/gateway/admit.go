@@ -62,18 +62,17 @@ func looksLikeToken(word string) bool {
 	return ours && strings.Contains(rest, "_")
 }
 
-// admit checks the caller of a private endpoint.
-func (g *gateway) admit(ctx context.Context, bearer, namespace string) error {
+// admit checks the caller of a private endpoint, and returns their token.
+func (g *gateway) admit(ctx context.Context, bearer, namespace string) (model.Token, error) {
 	if bearer == "" {
-		return errNoToken
+		return model.Token{}, errNoToken
 	}
-	switch token, err := g.Access.Authenticate(ctx, bearer); {
+	token, err := g.Access.Authenticate(ctx, bearer)
+	switch {
 	case errors.Is(err, access.ErrUnauthenticated):
-		return errInvalid
-	case err != nil:
-		return err
-	case !token.Allows(model.RoleViewer, namespace):
-		return errNoRole
+		err = errInvalid
+	case err == nil && !token.Allows(model.RoleViewer, namespace):
+		err = errNoRole
 	}
-	return nil
+	return token, err
 }

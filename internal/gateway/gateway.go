@@ -35,6 +35,7 @@ type Endpoints interface {
 // Access is what the gateway needs of an access.Service.
 type Access interface {
 	Authenticate(ctx context.Context, bearer string) (model.Token, error)
+	While(ctx context.Context, token model.Token) (context.Context, context.CancelFunc)
 }
 
 // Config is what the gateway serves from.
@@ -98,8 +99,9 @@ type gateway struct {
 
 func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	status, err := g.lookup(r)
-	if token := takeToken(r.Header); err == nil && status.Private {
-		err = g.admit(r.Context(), token, status.Namespace)
+	var token model.Token
+	if bearer := takeToken(r.Header); err == nil && status.Private {
+		token, err = g.admit(r.Context(), bearer, status.Namespace)
 	}
 	switch {
 	case errors.Is(err, model.ErrNotFound):
@@ -115,8 +117,12 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		refuse(w, r, internal, "the server cannot look this endpoint up; its log says why")
 	case status.State != endpoints.Serving:
 		refuse(w, r, state(status.State), status.Reason)
+	case status.Private:
+		valid, release := g.Access.While(r.Context(), token)
+		defer release()
+		g.proxy.serve(valid, w, r, status)
 	default:
-		g.proxy.serve(w, r, status)
+		g.proxy.serve(r.Context(), w, r, status)
 	}
 }
 

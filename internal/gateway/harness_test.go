@@ -137,6 +137,10 @@ func (r *rig) Authenticate(_ context.Context, bearer string) (model.Token, error
 	return model.Token{}, access.ErrUnauthenticated
 }
 
+func (r *rig) While(ctx context.Context, _ model.Token) (context.Context, context.CancelFunc) {
+	return context.WithCancel(ctx)
+}
+
 func (r *rig) Write(line []byte) (int, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

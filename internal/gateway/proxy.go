@@ -18,6 +18,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/berth/berth/internal/control/access"
 	"github.com/berth/berth/internal/control/endpoints"
 )
 
@@ -76,9 +77,10 @@ func newProxy(e Endpoints, logger *slog.Logger) *proxy {
 
 func (p *proxy) close() { p.transport.CloseIdleConnections() }
 
-func (p *proxy) serve(w http.ResponseWriter, r *http.Request, status endpoints.Status) {
+// serve cuts the exchange off when the context ends.
+func (p *proxy) serve(ctx context.Context, w http.ResponseWriter, r *http.Request, status endpoints.Status) {
 	x := &exchange{status: status}
-	r = r.WithContext(context.WithValue(r.Context(), exchangeKey{}, x))
+	r = r.WithContext(context.WithValue(ctx, exchangeKey{}, x))
 	if r.ProtoMajor == 1 && r.ContentLength != 0 {
 		_ = http.NewResponseController(w).EnableFullDuplex() // which every HTTP/1 connection has
 		x.upload = &upload{ReadCloser: r.Body}
@@ -138,6 +140,8 @@ func closeAfterEarlyReply(reply *http.Response) error {
 func fail(w http.ResponseWriter, r *http.Request, err error) {
 	status := exchangeOf(r.Context()).status
 	switch dial, undialled := errors.AsType[dialError](err); {
+	case errors.Is(context.Cause(r.Context()), access.ErrUnauthenticated):
+		refuse(w, r, unauthenticated, errInvalid.Error())
 	case !undialled:
 		refuse(w, r, broken, "the op took the connection but gave no HTTP/1 reply; `berth job logs` may say why, and `berth job forward` carries other protocols")
 	case !errors.Is(dial.error, syscall.ECONNREFUSED):

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"crypto/sha512"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -163,8 +164,17 @@ func TestPrivateEndpointNeedsATokenThatTheOpNeverSees(t *testing.T) {
 	run.await(url + " (private")
 	run.await("at " + strings.TrimPrefix(url, "https://") + "\n")
 	equal(t, "urlmode", string(w.result(id).Secrets["urlmode"]), `"private"`)
+	asked := make(chan struct{})
 	w.serveInside(o, 80, func(reply http.ResponseWriter, request *http.Request) {
 		_, _ = fmt.Fprint(reply, request.Header["Authorization"], request.Header["X-Berth-Token"])
+		switch request.URL.Path {
+		case "/stream":
+			reply.(http.Flusher).Flush()
+			<-request.Context().Done()
+		case "/slow":
+			close(asked)
+			<-request.Context().Done()
+		}
 	})
 	token := w.must("token", "create", "--role", "viewer")
 
@@ -173,10 +183,22 @@ func TestPrivateEndpointNeedsATokenThatTheOpNeverSees(t *testing.T) {
 	w.expect(url, "403 forbidden", "Authorization", "Bearer "+w.must("token", "create", "--role", "admin", "--namespace", "other"))
 	w.expect("https://"+publicID(id, 0, 80)+".localhost", "404 unknown", "Authorization", "Bearer "+token)
 	w.expect(url, "200 [] []", "Authorization", "Bearer "+token)
-	w.expect(strings.Replace(url, "//", "//me:"+token+"@", 1), "200 [] []")
+	withPassword := strings.Replace(url, "//", "//me:"+token+"@", 1)
+	w.expect(withPassword, "200 [] []")
 	w.expect(url, "200 [Bearer its-own] []", "X-Berth-Token", token, "Authorization", "Bearer its-own")
 
-	w.must("token", "rm", token)
+	stream, err := w.client.Get(withPassword + "/stream")
+	check(t, err)
+	defer stream.Body.Close()
+	remove := w.command("token", "rm", token)
+	go func() {
+		<-asked
+		_ = remove.Run()
+	}()
+	w.expect(withPassword+"/slow", "401 unauthenticated")
+	if _, err := io.ReadAll(stream.Body); !errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Errorf("a stream whose token was removed ends with error %v, want it cut off", err)
+	}
 	w.expect(url, "401 unauthenticated", "Authorization", "Bearer "+token)
 	log, err := os.ReadFile(filepath.Join(w.home, "server.log"))
 	check(t, err)
