@@ -7,17 +7,12 @@ package link
 
 import (
 	"context"
-	"errors"
 	"io"
 	"iter"
 	"net"
 
 	"github.com/berth/berth/internal/model"
 )
-
-// ErrLogGone says that a node does not have a log: the task never wrote one,
-// or the server has it by now.
-var ErrLogGone = errors.New("the node does not hold this log")
 
 // A Server accepts nodes.
 type Server interface {
@@ -43,8 +38,8 @@ type Session interface {
 
 // Node is what the server can ask of a node.
 type Node interface {
-	// ReadLog yields a task's log. It may fail with ErrLogGone at any point.
-	ReadLog(ctx context.Context, request LogRequest) iter.Seq2[model.LogChunk, error]
+	// ReadLog yields a task's log. It may fail with model.ErrLogGone at any point.
+	ReadLog(ctx context.Context, request model.LogRequest) iter.Seq2[model.LogChunk, error]
 	// HoldLogs treats each task that begins before release is called as if a
 	// lossless reader had its log open, until one really does.
 	HoldLogs(allocation string) (release func())
@@ -54,19 +49,6 @@ type Node interface {
 	Images
 	Volumes
 	Stockist
-}
-
-// A LogRequest selects part of a task's log.
-type LogRequest struct {
-	Allocation string
-	Task       int
-	// Offset is where to start, as in model.LogChunk.
-	Offset int64
-	// Follow waits for more until the task has ended.
-	Follow bool
-	// Lossless makes the task wait for this reader rather than drop output
-	// that it has not read.
-	Lossless bool
 }
 
 // Images manages a node's image cache.

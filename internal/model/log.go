@@ -1,6 +1,9 @@
 package model
 
-import "time"
+import (
+	"errors"
+	"time"
+)
 
 // A Stream is a source of a task's log. The numbers are stored in log files.
 type Stream uint8
@@ -29,3 +32,20 @@ type LogChunk struct {
 
 // End returns the offset of the byte that follows the chunk.
 func (c LogChunk) End() int64 { return c.Offset + int64(len(c.Data)) }
+
+// ErrLogGone says that a node does not have a log: the task never wrote one,
+// or the server has it by now.
+var ErrLogGone = errors.New("the node does not hold this log")
+
+// A LogRequest selects part of a task's log.
+type LogRequest struct {
+	Allocation string
+	Task       int
+	// Offset is where to start, as in model.LogChunk.
+	Offset int64
+	// Follow waits for more until the task has ended.
+	Follow bool
+	// Lossless makes the task wait for this reader rather than drop output
+	// that it has not read.
+	Lossless bool
+}

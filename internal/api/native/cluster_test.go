@@ -104,14 +104,14 @@ type scriptedNode struct {
 
 func (scriptedNode) HoldLogs(string) func() { return func() {} }
 
-func (n scriptedNode) ReadLog(ctx context.Context, _ link.LogRequest) iter.Seq2[model.LogChunk, error] {
+func (n scriptedNode) ReadLog(ctx context.Context, _ model.LogRequest) iter.Seq2[model.LogChunk, error] {
 	return func(yield func(model.LogChunk, error) bool) {
 		if !yield(model.LogChunk{Stream: model.Stdout, Data: []byte("hello ")}, nil) {
 			return
 		}
 		select {
 		case <-n.handedOver:
-			yield(model.LogChunk{}, link.ErrLogGone)
+			yield(model.LogChunk{}, model.ErrLogGone)
 		case <-ctx.Done():
 			yield(model.LogChunk{}, ctx.Err())
 		}

@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
 )
 
@@ -22,7 +21,7 @@ type LogQuery struct {
 	Task string
 	// Offsets says where to resume, by task name.
 	Offsets map[string]int64
-	// Follow and Lossless are as in link.LogRequest.
+	// Follow and Lossless are as in model.LogRequest.
 	Follow, Lossless bool
 	// Began and Ended, if set, are told of a task's run before and after the sink gets
 	// its log. Ended may miss a run that is followed by another. No calls overlap.
@@ -178,7 +177,7 @@ func (r *logReader) takeUp(ctx context.Context, v *View, i int) error {
 	if err := r.tell(r.query.Began, task, state); err != nil {
 		return err
 	}
-	request := link.LogRequest{
+	request := model.LogRequest{
 		Task: i, Offset: c.offset, Lossless: r.query.Lossless,
 		Follow: r.query.Follow && run == state.Run && !state.Phase.Ended(),
 	}
@@ -225,7 +224,7 @@ func (r *logReader) awaitFollowers() (err error) {
 	return err
 }
 
-func (r *logReader) copy(ctx context.Context, a model.Allocation, task string, request link.LogRequest, c *cursor) error {
+func (r *logReader) copy(ctx context.Context, a model.Allocation, task string, request model.LogRequest, c *cursor) error {
 	for chunk, err := range r.service.Nodes.ReadLog(ctx, a, request) {
 		if err == nil {
 			err = r.send(task, &chunk)

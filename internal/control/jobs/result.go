@@ -7,7 +7,6 @@ import (
 	"iter"
 
 	"github.com/berth/berth/internal/flow"
-	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
 )
 
@@ -60,6 +59,6 @@ func (s *Service) writeState(ctx context.Context, v *View, w io.Writer) error {
 		if v.Tasks[task].BeganAt.IsZero() && v.Tasks[task].Run == 0 {
 			return func(func(model.LogChunk, error) bool) {}
 		}
-		return s.Nodes.ReadLog(ctx, v.Allocation, link.LogRequest{Task: task})
+		return s.Nodes.ReadLog(ctx, v.Allocation, model.LogRequest{Task: task})
 	})
 }

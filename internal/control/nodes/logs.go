@@ -9,7 +9,6 @@ import (
 	"iter"
 	"strconv"
 
-	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/logframe"
 	"github.com/berth/berth/internal/model"
 )
@@ -36,7 +35,7 @@ func (s *session) PutLog(_ context.Context, allocation string, task int, log ite
 
 // ReadLog yields the log of one of a's tasks. A node hands its logs over before
 // it drops them, so a read that loses them there goes on from the server's copy.
-func (r *Registry) ReadLog(ctx context.Context, a model.Allocation, request link.LogRequest) iter.Seq2[model.LogChunk, error] {
+func (r *Registry) ReadLog(ctx context.Context, a model.Allocation, request model.LogRequest) iter.Seq2[model.LogChunk, error] {
 	request.Allocation = a.ID
 	return func(yield func(model.LogChunk, error) bool) {
 		offset := request.Offset
@@ -48,7 +47,7 @@ func (r *Registry) ReadLog(ctx context.Context, a model.Allocation, request link
 			}
 			gone := false
 			for chunk, err := range node.ReadLog(ctx, request) {
-				if gone = errors.Is(err, link.ErrLogGone); gone {
+				if gone = errors.Is(err, model.ErrLogGone); gone {
 					break
 				}
 				if !yield(chunk, err) || err != nil {

@@ -31,7 +31,7 @@ type logNode struct {
 
 func (logNode) HoldLogs(string) func() { return func() {} }
 
-func (n logNode) ReadLog(context.Context, link.LogRequest) iter.Seq2[model.LogChunk, error] {
+func (n logNode) ReadLog(context.Context, model.LogRequest) iter.Seq2[model.LogChunk, error] {
 	return n.log
 }
 
@@ -74,7 +74,7 @@ func connect(t *testing.T, node link.Node) (*Registry, link.Session) {
 }
 
 func read(t *testing.T, r *Registry, a model.Allocation) (text string, err error) {
-	for chunk, err := range r.ReadLog(t.Context(), a, link.LogRequest{}) {
+	for chunk, err := range r.ReadLog(t.Context(), a, model.LogRequest{}) {
 		if err != nil {
 			return text, err
 		}
@@ -85,7 +85,7 @@ func read(t *testing.T, r *Registry, a model.Allocation) (text string, err error
 
 func TestReadGoesOnFromTheServersCopy(t *testing.T) {
 	for _, before := range [][]string{{}, {"one "}, {"one ", "tw"}, {"one two three"}} {
-		r, session := connect(t, logNode{log: chunks(link.ErrLogGone, before...)})
+		r, session := connect(t, logNode{log: chunks(model.ErrLogGone, before...)})
 		if err := session.PutLog(t.Context(), "mine", 0, chunks(nil, "one ", "two ", "three")); err != nil {
 			t.Fatal(err)
 		}

@@ -85,7 +85,7 @@ func (a *Agent) discardStrays(assigned []model.Allocation) {
 }
 
 // ReadLog implements link.Node.
-func (a *Agent) ReadLog(ctx context.Context, request link.LogRequest) iter.Seq2[model.LogChunk, error] {
+func (a *Agent) ReadLog(ctx context.Context, request model.LogRequest) iter.Seq2[model.LogChunk, error] {
 	return a.host.ReadLog(ctx, request)
 }
 

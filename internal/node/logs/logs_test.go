@@ -10,7 +10,6 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
 )
 
@@ -54,7 +53,7 @@ func (l *testLog) writeAll() error {
 	return errors.Join(l.writer.Close(), End(l.dir))
 }
 
-func (l *testLog) open(request link.LogRequest) *Reader {
+func (l *testLog) open(request model.LogRequest) *Reader {
 	var err error
 	if request.Follow && l.watcher == nil {
 		l.watcher, err = NewWatcher()
@@ -99,7 +98,7 @@ func TestFollowerSeesEveryByteOrAnExactCut(t *testing.T) {
 		lossless := seed%2 == 0
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			l := newLog(t, seed, 4*MinLimit)
-			r, written := l.open(link.LogRequest{Follow: true, Lossless: lossless}), make(chan error)
+			r, written := l.open(model.LogRequest{Follow: true, Lossless: lossless}), make(chan error)
 			go func() { written <- l.writeAll() }()
 			if cut := l.check(r, 0); lossless && cut > 0 {
 				t.Errorf("a lossless reader lost %d bytes", cut)
@@ -115,7 +114,7 @@ func TestBoundedLogKeepsBothEndsAndResumesAnywhere(t *testing.T) {
 	if size := l.diskUse(); size > MinLimit || size < MinLimit/2 {
 		t.Errorf("the log takes %d bytes, want most of %d", size, MinLimit)
 	}
-	if cut := l.check(l.open(link.LogRequest{}), 0); cut < 2*MinLimit {
+	if cut := l.check(l.open(model.LogRequest{}), 0); cut < 2*MinLimit {
 		t.Errorf("only %d bytes are marked as cut", cut)
 	}
 	starts, err := listSegments(l.dir)
@@ -127,7 +126,7 @@ func TestBoundedLogKeepsBothEndsAndResumesAnywhere(t *testing.T) {
 		offsets = append(offsets, l.random.Int64N(3*MinLimit))
 	}
 	for _, offset := range offsets {
-		l.check(l.open(link.LogRequest{Offset: offset}), offset)
+		l.check(l.open(model.LogRequest{Offset: offset}), offset)
 	}
 }
 
@@ -138,7 +137,7 @@ func TestStalledReaderHoldsTheWriterUntilItLeavesOrTheTaskExits(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			l := newLog(t, 1, 2*MinLimit)
-			r, written := l.open(link.LogRequest{Lossless: true}), make(chan error, 1)
+			r, written := l.open(model.LogRequest{Lossless: true}), make(chan error, 1)
 			go func() { written <- l.writeAll() }()
 			synctest.Wait()
 			if size := l.diskUse(); len(written) > 0 || size > MinLimit {
@@ -163,7 +162,7 @@ func TestFailedWriteBecomesACut(t *testing.T) {
 	if l.writer.Close() == nil {
 		t.Error("Close does not tell of the loss")
 	}
-	if cut := l.check(l.open(link.LogRequest{}), 0); cut != 7 {
+	if cut := l.check(l.open(model.LogRequest{}), 0); cut != 7 {
 		t.Errorf("%d bytes are marked as cut, want 7", cut)
 	}
 }
@@ -172,15 +171,15 @@ func TestFollowerLearnsThatItsLogIsGone(t *testing.T) {
 	l := newLog(t, 1, 0)
 	l.write([]byte("x"))
 	must(t, l.writer.Close())
-	r, removed := l.open(link.LogRequest{Follow: true}), make(chan error)
+	r, removed := l.open(model.LogRequest{Follow: true}), make(chan error)
 	defer r.Close()
 	err := r.Each(t.Context(), func(model.LogChunk) bool {
 		go func() { removed <- errors.Join(os.Rename(l.dir, l.dir+".sent"), os.RemoveAll(l.dir+".sent")) }()
 		return true
 	})
 	must(t, <-removed)
-	_, again := l.watcher.Open(l.dir, link.LogRequest{Follow: true, Lossless: true})
-	if !errors.Is(err, link.ErrLogGone) || !errors.Is(again, link.ErrLogGone) {
+	_, again := l.watcher.Open(l.dir, model.LogRequest{Follow: true, Lossless: true})
+	if !errors.Is(err, model.ErrLogGone) || !errors.Is(again, model.ErrLogGone) {
 		t.Errorf("the read gave %v and a new one %v, want ErrLogGone", err, again)
 	}
 }
@@ -199,7 +198,7 @@ func TestEndedLogGoesOnWhereItsLastWholeFrameEnded(t *testing.T) {
 		_, err = w.current.WriteString("part of a frame")
 		must(t, errors.Join(err, w.Close(), End(dir)))
 	}
-	r, err := new(Watcher).Open(dir, link.LogRequest{Offset: 3})
+	r, err := new(Watcher).Open(dir, model.LogRequest{Offset: 3})
 	must(t, err)
 	defer r.Close()
 	var got []byte

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/logframe"
 	"github.com/berth/berth/internal/model"
 )
@@ -29,8 +28,8 @@ type Reader struct {
 }
 
 // Open returns a reader of the log in dir. A lossless one holds the writer back
-// from now until it is closed. The error is link.ErrLogGone if there is no log.
-func (w *Watcher) Open(dir string, request link.LogRequest) (*Reader, error) {
+// from now until it is closed. The error is model.ErrLogGone if there is no log.
+func (w *Watcher) Open(dir string, request model.LogRequest) (*Reader, error) {
 	r := &Reader{dir: dir, start: -1, decoder: logframe.NewDecoder(strings.NewReader(""), request.Offset)}
 	var err error
 	if request.Lossless {
@@ -57,7 +56,7 @@ func (r *Reader) Close() {
 }
 
 // Each calls use with each chunk until it returns false or the log is read. The
-// error is link.ErrLogGone if the log was removed meanwhile.
+// error is model.ErrLogGone if the log was removed meanwhile.
 func (r *Reader) Each(ctx context.Context, use func(model.LogChunk) bool) error {
 	// Without follow, the read ends with what is there now: a fast writer could
 	// otherwise stay ahead for ever.
@@ -148,7 +147,7 @@ func (r *Reader) advance(starts []int64) error {
 
 func gone(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
-		return link.ErrLogGone
+		return model.ErrLogGone
 	}
 	return err
 }

@@ -3,7 +3,7 @@ package runner
 import (
 	"sync"
 
-	"github.com/berth/berth/internal/link"
+	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/logs"
 )
 
@@ -50,7 +50,7 @@ func (h *Host) holdLog(allocation string, task int) {
 	h.holds.mu.Lock()
 	defer h.holds.mu.Unlock()
 	if held := h.holds.allocations[allocation]; held != nil {
-		if standIn, err := h.Logs.Open(h.LogDir(allocation, task), link.LogRequest{Lossless: true}); err == nil {
+		if standIn, err := h.Logs.Open(h.LogDir(allocation, task), model.LogRequest{Lossless: true}); err == nil {
 			held.standIns[task] = standIn
 		}
 	}

@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/logs"
 )
@@ -50,7 +49,7 @@ func (r *Runner) handOver(ctx context.Context, task int) error {
 	if empty, err := logs.Empty(r.host.LogDir(id, task)); err != nil || empty {
 		return err
 	}
-	if err := r.session.PutLog(ctx, id, task, r.host.ReadLog(ctx, link.LogRequest{Allocation: id, Task: task})); err != nil {
+	if err := r.session.PutLog(ctx, id, task, r.host.ReadLog(ctx, model.LogRequest{Allocation: id, Task: task})); err != nil {
 		return fmt.Errorf("hand over the log of task %d: %w", task, err)
 	}
 	return nil
@@ -91,7 +90,7 @@ func (h *Host) removeDir(allocation string) error {
 }
 
 // ReadLog is link.Node's ReadLog.
-func (h *Host) ReadLog(ctx context.Context, request link.LogRequest) iter.Seq2[model.LogChunk, error] {
+func (h *Host) ReadLog(ctx context.Context, request model.LogRequest) iter.Seq2[model.LogChunk, error] {
 	return func(yield func(model.LogChunk, error) bool) {
 		reader, err := h.Logs.Open(h.LogDir(request.Allocation, request.Task), request)
 		if err == nil {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/berth/berth/internal/flow"
 	"github.com/berth/berth/internal/image"
-	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/download"
 	"github.com/berth/berth/internal/node/logs"
@@ -148,7 +147,7 @@ func (t *task) collect(ctx context.Context) <-chan collected {
 		done <- collected{}
 		return done
 	}
-	reader, err := t.e.host.Logs.Open(t.logDir, link.LogRequest{Offset: t.snapshot().LogOffset, Follow: true, Lossless: true})
+	reader, err := t.e.host.Logs.Open(t.logDir, model.LogRequest{Offset: t.snapshot().LogOffset, Follow: true, Lossless: true})
 	go func() {
 		collector := flow.NewCollector(t.spec.Results)
 		if err == nil {
