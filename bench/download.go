@@ -55,9 +55,7 @@ func download(ctx context.Context, l *lab) error {
 			"image": %q, "cmd": "test $(stat -c %%s /data/weights) = %d", "resources": [{%s, "target": "/data"}]}}]}`, image, resourceBytes, r.resource), 0o600); err != nil {
 			return err
 		}
-		contenders = append(contenders, &contender{
-			name: "berth run: " + r.name, command: with(s.command, "run", file), settle: func(ctx context.Context) error { return s.emptyCaches(ctx, l) },
-		})
+		contenders = append(contenders, &contender{name: "berth run: " + r.name, command: with(s.command, "run", file), settle: s.dropDownloads})
 	}
 	for round := range 1 + downloadRounds {
 		for _, c := range contenders {
@@ -87,15 +85,14 @@ func download(ctx context.Context, l *lab) error {
 	return table.Flush()
 }
 
-// emptyCaches leaves the server with only the image.
-func (s *server) emptyCaches(ctx context.Context, l *lab) error {
+func (s *server) dropDownloads(ctx context.Context) error {
 	if err := s.settle(ctx); err != nil {
 		return err
 	}
-	if _, err := output(ctx, with(s.command, "image", "prune")...); err != nil {
-		return err
+	removed, err := output(ctx, with(s.command, "pool", "prune")...)
+	if err == nil && removed == "" {
+		err = errors.New("the download is still in the cache")
 	}
-	_, err := output(ctx, with(s.command, "image", "import", l.archive, image)...)
 	return err
 }
 

@@ -17,6 +17,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/berth/berth/internal/node/download/downloadtest"
@@ -184,6 +185,29 @@ func TestJobCanBeStoppedWhileItDownloads(t *testing.T) {
 	run.await("downloading")
 	b.must("job", "stop", b.latest().ID)
 	run.wait().exits(130)
+}
+
+func TestDownloadEvictsOthersToFitOrSaysThatItCannot(t *testing.T) {
+	t.Parallel()
+	m := newModelStores(t)
+	b := newBerthWith(t, setup{cold: true, settings: m.settings() + "\nmin-free-disk: 1"})
+	cache := filepath.Join(b.home, "node/downloads")
+	check(t, os.MkdirAll(cache, 0o700))
+	check(t, syscall.Mount("tmpfs", cache, "tmpfs", 0, "size=3m"))
+	defer func() { check(t, syscall.Unmount(cache, syscall.MNT_DETACH)) }()
+	b.importImage(busybox, imageWith(t))
+	job := func(bucket, script string) string {
+		m.s3.Put(bucket, "k", strings.Repeat("x", 2<<20))
+		return b.file(task("a", script).fetching(fromS3("s3://"+bucket, "/data")))
+	}
+	b.do("run", job("first", "true")).exits(0)
+	b.settle()
+	id := b.must("run", "-d", job("second", gate))
+	running := b.awaitRunning(id, 0)
+	b.do("run", job("third", "true")).exits(2).says("download s3://third: it needs 2 MiB more", "0 MiB free")
+	b.release(running)
+	b.do("job", "wait", id).exits(0)
+	b.settle()
 }
 
 func TestResourceInAClosedRangeIsRefusedUntilTheOperatorAllowsIt(t *testing.T) {

@@ -128,7 +128,10 @@ func (a *Agent) openCaches(c Config) error {
 	if err != nil {
 		return err
 	}
-	host.Downloads, err = download.Open(filepath.Join(c.Dir, "downloads"), download.Options{Outbound: policy, Sources: c.Sources, Log: c.Log})
+	host.Downloads, err = download.Open(filepath.Join(c.Dir, "downloads"), download.Options{
+		Outbound: policy, Sources: c.Sources, Log: c.Log,
+		MakeRoom: func(ctx context.Context, bytes int64) int64 { return a.stock.MakeRoom(ctx, bytes) },
+	})
 	if err != nil {
 		return err
 	}

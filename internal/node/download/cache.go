@@ -42,6 +42,8 @@ type Sources = source.Endpoints
 type Options struct {
 	Outbound *outbound.Policy
 	Sources  Sources
+	// MakeRoom, if set, is asked to free so many bytes of the disk for a download that would not fit.
+	MakeRoom func(ctx context.Context, bytes int64) (freed int64)
 	Log      *slog.Logger
 
 	// Tests set these.
@@ -52,10 +54,11 @@ type Options struct {
 
 // A Cache is safe for concurrent use, by one process.
 type Cache struct {
-	dir    string
-	salt   []byte
-	lister *source.Lister
-	log    *slog.Logger
+	dir      string
+	salt     []byte
+	lister   *source.Lister
+	makeRoom func(context.Context, int64) int64
+	log      *slog.Logger
 
 	unflushed chan struct{}
 	stop      context.CancelFunc
@@ -73,7 +76,7 @@ func Open(dir string, o Options) (*Cache, error) {
 	}
 	log := cmp.Or(o.Log, slog.New(slog.DiscardHandler))
 	c := &Cache{
-		dir: dir, log: log, entries: map[string]*entry{}, holds: map[string][]string{}, unflushed: make(chan struct{}, 1),
+		dir: dir, makeRoom: o.MakeRoom, log: log, entries: map[string]*entry{}, holds: map[string][]string{}, unflushed: make(chan struct{}, 1),
 		lister: &source.Lister{Endpoints: o.Sources, Outbound: o.Outbound, Tuning: cmp.Or(o.tuning, transfer.DefaultTuning()), Log: log},
 	}
 	if err := c.recover(o.boot); err != nil {

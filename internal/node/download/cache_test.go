@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
 	"github.com/berth/berth/internal/model"
@@ -293,20 +294,30 @@ func TestFailureLeavesNothing(t *testing.T) {
 	f.wantEmpty()
 }
 
-func TestDownloadLargerThanTheDiskIsRefusedAtOnce(t *testing.T) {
-	f := newFixture(t)
-	f.s3.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
-		if r.URL.Path != "/b/" {
-			t.Errorf("%s was requested", r.URL)
+func TestDownloadThatDoesNotFitGetsRoomOrIsRefusedAtOnce(t *testing.T) {
+	var disk unix.Statfs_t
+	check(t, unix.Statfs(t.TempDir(), &disk))
+	whole := int64(disk.Blocks) * disk.Frsize
+	for _, c := range []struct {
+		size, freed int64
+		asked       bool
+		says        string
+	}{{whole + 1, whole, false, "MiB free"}, {whole - 1, 0, true, "MiB free"}, {whole - 1, whole, true, "HTTP 410"}} {
+		f, asked := newFixture(t), false
+		f.makeRoom = func(context.Context, int64) int64 {
+			asked = true
+			return c.freed
 		}
-		fmt.Fprint(w, "<ListBucketResult>")
-		for i := range 1000 {
-			fmt.Fprintf(w, "<Contents><Key>%d</Key><Size>%d</Size></Contents>", i, 40<<40)
+		f.s3.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
+			if r.URL.Path != "/b/" {
+				w.WriteHeader(http.StatusGone)
+			}
+			fmt.Fprintf(w, "<ListBucketResult><Contents><Key>k</Key><Size>%d</Size></Contents></ListBucketResult>", c.size)
+		})
+		f.lister.Tuning.PartSize = 1 << 30
+		if _, err := f.Acquire(t.Context(), request("s3://b", "job")); err == nil || !strings.Contains(err.Error(), c.says) || asked != c.asked {
+			t.Errorf("%+v: error = %v; room was asked for: %v", c, err, asked)
 		}
-		fmt.Fprint(w, "</ListBucketResult>")
-	})
-	if _, err := f.Acquire(t.Context(), request("s3://b", "job")); err == nil || !strings.Contains(err.Error(), "MiB free") {
-		t.Errorf("error = %v, want one about the disk", err)
 	}
 }
 

@@ -24,6 +24,8 @@ const (
 
 	// listings is how often a download begins anew because its source keeps changing.
 	listings = 3
+	// headroom is sought beyond a download's size, for all else that writes to the disk.
+	headroom = 256 << 20
 )
 
 // A member is a file of a download, with the name under which the entry stores that version of it.
@@ -84,7 +86,7 @@ func (c *Cache) fetch(ctx context.Context, e *entry, members []member) error {
 	if len(missing) == 0 {
 		return nil
 	}
-	if err := c.checkRoom(total - present - begun); err != nil {
+	if err := c.findRoom(ctx, total-present-begun); err != nil {
 		return err
 	}
 	e.done.Store(present)
@@ -108,14 +110,18 @@ func (c *Cache) fetch(ctx context.Context, e *entry, members []member) error {
 	return group.Wait()
 }
 
-// checkRoom refuses at once what would fill the disk after an hour.
-func (c *Cache) checkRoom(needed int64) error {
+// findRoom refuses at once what would fill the disk after an hour.
+func (c *Cache) findRoom(ctx context.Context, needed int64) error {
 	var disk unix.Statfs_t
 	if err := unix.Statfs(c.dir, &disk); err != nil {
 		return fmt.Errorf("measure the disk: %w", err)
 	}
-	if free := int64(disk.Bavail) * disk.Bsize; needed > free {
-		return fmt.Errorf("it needs %d MiB more, and the node's disk has %d MiB free; make room with `berth image prune`, or choose fewer files", needed>>20+1, free>>20)
+	size, free := int64(disk.Blocks)*disk.Frsize, int64(disk.Bavail)*disk.Frsize
+	if free < needed+headroom && needed < size && c.makeRoom != nil {
+		free += c.makeRoom(ctx, needed+headroom-free)
+	}
+	if free < needed {
+		return fmt.Errorf("it needs %d MiB more, and the node's disk has %d MiB free; make room there, or choose fewer files", (needed-1)>>20+1, free>>20)
 	}
 	return nil
 }
