@@ -87,10 +87,10 @@ func forwardFromTask(stream *forwardStream, conn net.Conn) error {
 			return err
 		}
 		n, err := conn.Read(buffer)
-		if err != nil && err != io.EOF {
+		if err != nil && !errors.Is(err, io.EOF) {
 			return brokenForward(err)
 		}
-		response = &berthv1.ForwardResponse{Data: buffer[:n], End: err == io.EOF}
+		response = &berthv1.ForwardResponse{Data: buffer[:n], End: err != nil}
 	}
 }
 
