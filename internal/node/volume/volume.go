@@ -111,8 +111,22 @@ func GiveIfEmpty(volume string, uid, gid int) error {
 }
 
 // MakeDir makes a directory inside a volume, and those above it. What it makes is
-// the user's.
+// the user's. It fails for what Walk could not enter.
 func MakeDir(volume, relative string, uid, gid int) error {
+	if relative != "." {
+		if err := makeMissing(volume, relative, uid, gid); err != nil {
+			return err
+		}
+	}
+	return Walk(volume, relative, func(e Entry) error {
+		if !e.Info.IsDir() {
+			return errors.New("it is a file")
+		}
+		return fs.SkipAll
+	})
+}
+
+func makeMissing(volume, relative string, uid, gid int) error {
 	root, err := os.OpenRoot(volume)
 	if err != nil {
 		return err
@@ -131,11 +145,5 @@ func MakeDir(volume, relative string, uid, gid int) error {
 			return err
 		}
 	}
-	// Better now than when the task has done its work.
-	return Walk(volume, relative, func(e Entry) error {
-		if !e.Info.IsDir() {
-			return errors.New("it is a file")
-		}
-		return fs.SkipAll
-	})
+	return nil
 }
