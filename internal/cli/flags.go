@@ -86,3 +86,28 @@ func parsePairs(flag string, arguments []string, inherit bool) (map[string]strin
 	}
 	return pairs, nil
 }
+
+// A portsFlag collects ports and ranges of them, apart by commas or in repeats of the flag.
+type portsFlag []uint32
+
+func (p *portsFlag) Set(text string) error {
+	for item := range strings.SplitSeq(text, ",") {
+		from, to, isRange := strings.Cut(strings.TrimSpace(item), "-")
+		if !isRange {
+			to = from
+		}
+		first, firstErr := strconv.ParseUint(from, 10, 16)
+		last, lastErr := strconv.ParseUint(to, 10, 16)
+		if firstErr != nil || lastErr != nil || first == 0 || last < first {
+			return errors.New("give a port from 1 to 65535, or a range such as 9000-9010")
+		}
+		for port := first; port <= last; port++ {
+			*p = append(*p, uint32(port))
+		}
+	}
+	return nil
+}
+
+func (*portsFlag) String() string { return "" }
+
+func (*portsFlag) Type() string { return "ports" }

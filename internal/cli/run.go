@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -37,7 +36,7 @@ type runFlags struct {
 	failFast, noInit, detach   bool
 	asJSON                     *outputFlag
 	files                      fileFlags
-	expose                     []uint
+	expose                     portsFlag
 	keep                       string
 	gpus                       int32
 	vram                       sizeFlag
@@ -65,7 +64,7 @@ stopped, and 125 if Berth refused it or failed.`,
 	flags.StringVar(&f.image, "image", "", "run one container from this image")
 	flags.StringVar(&f.entrypoint, "entrypoint", "", "with --image: replace the image's entrypoint")
 	flags.StringVarP(&f.workDir, "workdir", "w", "", "with --image: the working directory")
-	flags.UintSliceVar(&f.expose, "expose", nil, "with --image: give this `port` a URL, or forward it to loopback")
+	flags.Var(&f.expose, "expose", "with --image: give this `port`, or each of a range such as 9000-9010, a URL or forward it to loopback")
 	flags.StringVar(&f.keep, "keep", "", "with --image: keep this `directory` of the container as its output")
 	f.files.add(flags)
 	flags.Int32Var(&f.gpus, "gpus", 0, "take this many GPUs")
@@ -206,10 +205,7 @@ func (a *app) submission(cmd *cobra.Command, f *runFlags, args []string) (reques
 	case f.image != "" && f.files.output != "" && f.keep == "":
 		return nil, 0, errors.New("--output has nothing to fetch; " + howToKeep)
 	case f.image != "":
-		command := &berthv1.Command{Image: f.image, Args: args, WorkDir: f.workDir, Output: f.keep}
-		for _, port := range f.expose {
-			command.Expose = append(command.Expose, uint32(min(port, math.MaxUint32)))
-		}
+		command := &berthv1.Command{Image: f.image, Args: args, WorkDir: f.workDir, Output: f.keep, Expose: f.expose}
 		if cmd.Flags().Changed("entrypoint") {
 			command.Entrypoint = []string{f.entrypoint}
 		}

@@ -8,6 +8,8 @@ import (
 	"math"
 	"net"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -145,6 +147,10 @@ func (s *settings) read(path string) error {
 			return fmt.Errorf("%q is not a setting; they are the flags in `berth server --help`", name)
 		case !flag.Changed:
 			for _, item := range value {
+				// A server in the background has no working directory to speak of.
+				if slices.Contains([]string{"tls-cert", "tls-key", "ca-file", "cdi-dir"}, name) && item != "" && !filepath.IsAbs(item) {
+					item = filepath.Join(filepath.Dir(path), item)
+				}
 				if err := s.flags.Set(name, item); err != nil {
 					return err
 				}

@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -46,6 +47,28 @@ func TestBadSettingIsNamed(t *testing.T) {
 	} {
 		if _, err := loadSettings(t, file, false); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gives %v, want %q", file, err, want)
+		}
+	}
+}
+
+func TestRelativePathsInTheFileStartAtTheHome(t *testing.T) {
+	got, err := loadSettings(t, "tls-cert: tls/c.pem\ntls-key: /k.pem\nca-file: [ca.pem]", true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if dir := filepath.Dir(got.CAFiles[0]); !filepath.IsAbs(dir) || got.TLSCert != dir+"/tls/c.pem" || got.TLSKey != "/k.pem" {
+		t.Errorf("the paths are %s, %s and %s", got.CAFiles, got.TLSCert, got.TLSKey)
+	}
+}
+
+func TestPortsFlagTakesRanges(t *testing.T) {
+	var ports portsFlag
+	if err := errors.Join(ports.Set("80, 65534-65535"), ports.Set("7")); err != nil || !cmp.Equal(ports, portsFlag{80, 65534, 65535, 7}) {
+		t.Errorf("the ports are %v, %v", ports, err)
+	}
+	for _, bad := range []string{"", "0", "65536", "9-8", "80:80", "1-"} {
+		if ports.Set(bad) == nil {
+			t.Errorf("%q was taken", bad)
 		}
 	}
 }

@@ -86,6 +86,7 @@ func CompileCommand(command Command, o Overrides) (Compiled, error) {
 	applyLimits(&task, o, jobspec.OpSettings{}, jobspec.OpSettings{})
 	out.Plan.Tasks = []model.Task{task}
 	applyGPUFlags(&out.Plan, o)
+	c.checkPortCount(&out.Plan)
 	return c.finish(out)
 }
 

@@ -145,7 +145,7 @@ func (b *berth) latest() jobInfo {
 // awaitJob fails at once if the job ends without getting there.
 func (b *berth) awaitJob(id, what string, holds func(jobInfo) bool) (j jobInfo) {
 	b.t.Helper()
-	within(patience, func() bool {
+	inTime(func() bool {
 		j = b.job(id)
 		return holds(j) || j.ExitCode != nil
 	})

@@ -167,13 +167,13 @@ func clip(text string) string {
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	if !within(patience, holds) {
+	if !inTime(holds) {
 		t.Fatalf("gave up waiting until %s", what)
 	}
 }
 
-func within(limit time.Duration, holds func() bool) bool {
-	deadline := time.Now().Add(limit)
+func inTime(holds func() bool) bool {
+	deadline := time.Now().Add(patience)
 	for pause := 5 * time.Millisecond; !holds(); pause = min(2*pause, 200*time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false

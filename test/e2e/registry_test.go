@@ -76,7 +76,7 @@ auth: {htpasswd: {realm: test, path: %[1]s/htpasswd}}
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", dir+"/socket")
 	}
-	if !within(patience, func() bool {
+	if !inTime(func() bool {
 		conn, err := dial(t.Context(), "", "")
 		return err == nil && conn.Close() == nil
 	}) {
