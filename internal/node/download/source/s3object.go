@@ -21,15 +21,13 @@ import (
 // maxPieces is the most parts that S3 allows an upload.
 const maxPieces = 10_000
 
-func askForChecksums() http.Header { return http.Header{"X-Amz-Checksum-Mode": {"ENABLED"}} }
-
 func (p place) file(key, name string, size int64, etag, modified string) File {
-	f := File{Path: name, Version: etag, File: transfer.File{Client: p.client, URL: p.address(key, nil), Size: size, ETag: etag}}
+	f := File{Path: name, Version: etag, File: transfer.File{Client: p.client, URL: p.address(key, nil), Header: p.header, Size: size, ETag: etag}}
 	if etag == "" {
 		f.Version = modified
 	}
-	if p.query == "" { // S3 refuses its own headers unless a signed address covers them
-		f.Header = askForChecksums()
+	if size == 0 {
+		return f
 	}
 	f.Digest = func(ctx context.Context, header http.Header) (transfer.Digest, error) {
 		if header == nil {
@@ -37,7 +35,7 @@ func (p place) file(key, name string, size int64, etag, modified string) File {
 			if header, _, err = p.stat(ctx, key); err != nil {
 				return transfer.Digest{}, err
 			}
-			if now := header.Get("ETag"); etag != "" && strings.Trim(now, `W/"`) != strings.Trim(etag, `W/"`) && now != "" {
+			if transfer.Differ(header.Get("ETag"), etag) {
 				return transfer.Digest{}, transfer.ErrChanged
 			}
 		}
@@ -64,7 +62,7 @@ func (p place) stat(ctx context.Context, key string) (header http.Header, size i
 	}
 	address := p.address(key, nil)
 	if p.query == "" {
-		if err = p.client.Do(ctx, transfer.Request{Method: http.MethodHead, URL: address, Header: askForChecksums()}, read); !wrongGuess(err) {
+		if err = p.client.Do(ctx, transfer.Request{Method: http.MethodHead, URL: address, Header: p.header}, read); !wrongGuess(err) {
 			return header, size, err
 		}
 	}

@@ -39,6 +39,8 @@ type place struct {
 	client *transfer.Client
 	// root is the bucket's address. query is the user's, and goes with every request.
 	root, prefix, query string
+	// header goes with each request for an object.
+	header http.Header
 }
 
 func (p place) directory() string {
@@ -78,11 +80,15 @@ func (l *Lister) locate(s *model.S3Source, at model.S3Location, region string) (
 	if s.AccessKeyID != "" && !u.Query().Has("X-Amz-Signature") {
 		client.Authorize = signer(s, region)
 	}
+	var header http.Header
+	if u.RawQuery == "" { // S3 refuses its own headers unless a signed address covers them
+		header = http.Header{"X-Amz-Checksum-Mode": {"ENABLED"}}
+	}
 	elements := strings.Split(path, "/")
 	// split puts so many elements of the path into the bucket's address.
 	split := func(n int) place {
 		root := strings.TrimRight(origin+"/"+escape(strings.Join(elements[:n], "/")), "/")
-		return place{client, root, strings.Join(elements[n:], "/"), u.RawQuery}
+		return place{client, root, strings.Join(elements[n:], "/"), u.RawQuery, header}
 	}
 	switch i := slices.Index(elements, bucket); {
 	case u.Scheme == "s3", u.Host == nosanaHost, bucketHost.MatchString(u.Hostname()), bucket == "" && path == "":

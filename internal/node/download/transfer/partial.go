@@ -17,7 +17,10 @@ type partial struct {
 	file           *os.File
 	size, partSize int64
 
-	mu     sync.Mutex
+	// writing keeps writers from spinning on the kernel's lock for the file.
+	writing sync.Mutex
+
+	mu     sync.Mutex // guards the fields below
 	filled []int64
 	grown  chan struct{} // closed and replaced when filled changes
 }
@@ -84,6 +87,8 @@ func (p *partial) present() (n int64) {
 
 // write continues the part that offset is in, and any after it that data reaches.
 func (p *partial) write(data []byte, offset int64) error {
+	p.writing.Lock()
+	defer p.writing.Unlock()
 	if _, err := p.file.WriteAt(data, offset); err != nil {
 		return err
 	}

@@ -61,15 +61,16 @@ func (r *ranges) fetch(ctx context.Context, from, to int64, maySkip bool) (whole
 }
 
 func (r *ranges) copy(body io.Reader, from, to int64) (int64, error) {
-	data := buffer(to - from)
+	data := buffer(to)
 	for at := from; at < to; {
-		n, err := body.Read(data[:min(int64(len(data)), to-at)])
+		// Whole, aligned buffers cost the page cache far less than odd pieces.
+		n, err := io.ReadFull(body, data[:min(int64(len(data))-at%int64(len(data)), to-at)])
 		if err := r.partial.write(data[:n], at); err != nil {
 			return at - from, err
 		}
 		r.progress(int64(n))
 		if at += int64(n); at < to && err != nil {
-			if err == io.EOF {
+			if _, broken := errors.AsType[fault](err); !broken {
 				err = fault{errors.New("the answer ended early")}
 			}
 			return at - from, err
@@ -92,8 +93,7 @@ func (f File) request(from, to int64) Request {
 
 // recognise makes sure that an answer is of this version of the file, and starts where it should.
 func (f File) recognise(answer *http.Response, from int64) error {
-	bare := func(etag string) string { return strings.Trim(strings.TrimPrefix(etag, "W/"), `"`) }
-	if etag := answer.Header.Get("ETag"); f.ETag != "" && etag != "" && bare(etag) != bare(f.ETag) {
+	if Differ(answer.Header.Get("ETag"), f.ETag) {
 		return ErrChanged
 	}
 	start, size := Extent(answer)
@@ -104,6 +104,12 @@ func (f File) recognise(answer *http.Response, from int64) error {
 		return errors.New("the server sent another range than was asked for")
 	}
 	return nil
+}
+
+// Differ reports whether two ETags, of which either may be missing, are of different versions.
+func Differ(a, b string) bool {
+	bare := func(etag string) string { return strings.Trim(strings.TrimPrefix(etag, "W/"), `"`) }
+	return a != "" && b != "" && bare(a) != bare(b)
 }
 
 // Extent returns where in a file an answer starts, and the size of the whole
