@@ -58,7 +58,9 @@ func download(ctx context.Context, l *lab) error {
 		contenders = append(contenders, &contender{name: "berth run: " + r.name, command: with(s.command, "run", file), settle: s.dropDownloads})
 	}
 	for round := range 1 + downloadRounds {
-		for _, c := range contenders {
+		// The order changes, since a run finds memory as the one before it left it.
+		for _, turn := range rand.New(rand.NewPCG(uint64(round), 0)).Perm(len(contenders)) {
+			c := contenders[turn]
 			syscall.Sync() // so that nobody pays for another's writes
 			began := time.Now()
 			if _, err := output(ctx, c.command...); err != nil {
