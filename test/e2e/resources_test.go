@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -240,7 +241,9 @@ func TestDownloadsHonourAProxyAndAPrivateAuthority(t *testing.T) {
 	m.s3.Put("b", "k", "tunnelled\n")
 	behind, err := url.Parse(m.s3.URL)
 	check(t, err)
-	store := httptest.NewTLSServer(httputil.NewSingleHostReverseProxy(behind)) // its certificate is for example.com
+	store := httptest.NewUnstartedServer(httputil.NewSingleHostReverseProxy(behind))
+	store.Config.ErrorLog = log.New(io.Discard, "", 0)
+	store.StartTLS() // its certificate is for example.com
 	defer store.Close()
 	var tunnels sync.WaitGroup
 	t.Cleanup(tunnels.Wait)

@@ -24,8 +24,6 @@ const (
 
 	// listings is how often a download begins anew because its source keeps changing.
 	listings = 3
-	// headroom is sought beyond a download's size, for all else that writes to the disk.
-	headroom = 256 << 20
 )
 
 // A member is a file of a download, with the name under which the entry stores that version of it.
@@ -117,8 +115,8 @@ func (c *Cache) findRoom(ctx context.Context, needed int64) error {
 		return fmt.Errorf("measure the disk: %w", err)
 	}
 	size, free := int64(disk.Blocks)*disk.Frsize, int64(disk.Bavail)*disk.Frsize
-	if free < needed+headroom && needed < size && c.makeRoom != nil {
-		free += c.makeRoom(ctx, needed+headroom-free)
+	if free < needed && needed < size && c.makeRoom != nil {
+		free += c.makeRoom(ctx, needed-free)
 	}
 	if free < needed {
 		return fmt.Errorf("it needs %d MiB more, and the node's disk has %d MiB free; make room there, or choose fewer files", (needed-1)>>20+1, free>>20)

@@ -60,11 +60,14 @@ func (l *Lister) listLocation(ctx context.Context, s *model.S3Source, at model.S
 	}
 	p := places[len(places)-1]
 	if p.prefix != "" && !strings.HasSuffix(p.prefix, "/") {
-		file, err := p.object(ctx, p.prefix, path.Base(p.prefix))
-		if err == nil {
-			return []File{file}, nil
-		}
-		if !wrongGuess(err) || errors.Is(refused, errNoListing) || p.query != "" {
+		header, size, err := p.stat(ctx, p.prefix)
+		switch name := path.Base(p.prefix); {
+		case err == nil && refused != nil && strings.HasPrefix(header.Get("Content-Type"), "text/html") && !strings.Contains(name, ".htm"):
+			// A web server's index of a directory is not the data that was meant.
+			return nil, fmt.Errorf("%s: %w", outbound.Redact(p.address(p.prefix, nil)), errNoListing)
+		case err == nil:
+			return []File{p.file(p.prefix, name, size, header.Get("ETag"), header.Get("Last-Modified"))}, nil
+		case !wrongGuess(err) || errors.Is(refused, errNoListing) || p.query != "":
 			return nil, err
 		}
 	}
@@ -86,9 +89,12 @@ func (p place) named(ctx context.Context, names []string) ([]File, error) {
 	for i, name := range names {
 		group.Go(func() error {
 			name, err := local(strings.TrimLeft(name, "/"))
-			if err == nil {
-				files[i], err = p.object(ctx, p.directory()+name, name)
+			if err != nil {
+				return err
 			}
+			key := p.directory() + name
+			header, size, err := p.stat(ctx, key)
+			files[i] = p.file(key, name, size, header.Get("ETag"), header.Get("Last-Modified"))
 			return err
 		})
 	}

@@ -156,11 +156,14 @@ func TestAddressThatIsSignedForOneGETWorks(t *testing.T) {
 func TestPlainWebServerServesNamedFiles(t *testing.T) {
 	w := newWorld(t)
 	w.s3.Intercept(func(rw http.ResponseWriter, r *http.Request, _ http.Handler) {
+		rw.Header().Set("Content-Type", "text/html")
 		_ = http.NewResponseController(rw).Flush() // so that it tells no size
 		_, _ = io.WriteString(rw, "<html>"+r.URL.Path)
 	})
 	w.yields(s3At(w.s3.URL+"/ipfs/", "Qm1"), tree{"Qm1": "<html>/ipfs/Qm1"})
+	w.yields(s3At(w.s3.URL+"/a/page.html"), tree{"page.html": "<html>/a/page.html"})
 	w.fails(s3At(w.s3.URL+"/ipfs/"), 0, "name the files")
+	w.fails(s3At(w.s3.URL+"/ipfs"), 0, "name the files")
 }
 
 func TestBucketsRegionIsLearnt(t *testing.T) {

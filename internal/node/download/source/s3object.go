@@ -44,14 +44,6 @@ func (p place) file(key, name string, size int64, etag, modified string) File {
 	return f
 }
 
-func (p place) object(ctx context.Context, key, name string) (File, error) {
-	header, size, err := p.stat(ctx, key)
-	if err != nil {
-		return File{}, err
-	}
-	return p.file(key, name, size, header.Get("ETag"), header.Get("Last-Modified")), nil
-}
-
 // stat falls back on fetching one byte: an address may be signed for GET alone,
 // and the refusal of a HEAD has no body to give its reason.
 func (p place) stat(ctx context.Context, key string) (header http.Header, size int64, err error) {
