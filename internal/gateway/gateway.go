@@ -74,7 +74,9 @@ func Serve(ctx context.Context, listener net.Listener, c Config) error {
 	if server.Shutdown(stopping) != nil {
 		_ = server.Close() // it can only fail to close the listener again
 	}
-	<-failed
+	if err := <-failed; !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
 	return nil
 }
 
