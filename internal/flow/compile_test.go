@@ -184,6 +184,18 @@ func TestRefusals(t *testing.T) {
 			"ops[0].args.resources[0].url ops[0].args.resources[1].url ops[0].args.resources[1].target " +
 				"ops[0].args.resources[2].repo ops[0].args.resources[2].target ops[0].args.output",
 		},
+		{
+			oneOp(`resources: [{type: HF, repo: "https://me:hunter2@hub.test/a/b", revision: a..b, files: [a, ../b, /c], target: /a}, {type: Ollama, model: "a b"}]`),
+			"ops[0].args.resources[0].repo ops[0].args.resources[0].revision ops[0].args.resources[0].files[1] " +
+				"ops[0].args.resources[0].files[2] ops[0].args.resources[1].model",
+		},
+		{
+			oneOp(`resources: [{type: S3, url: "https://h", bucket: a/b, IAM: {REGION: "eu west", ACCESS_KEY_ID: a, SECRET_ACCESS_KEY: hunter2}, target: /a},
+  {type: S3, buckets: [{url: "s3://h:9000/b"}, {url: "s3://b/../c?hunter2"}, {url: "s3://b", files: [/a, a/../../b]}], target: /a}]`),
+			"ops[0].args.resources[0].IAM.REGION ops[0].args.resources[0].bucket ops[0].args.resources[1].buckets[0].url " +
+				"ops[0].args.resources[1].buckets[1].url ops[0].args.resources[1].buckets[2].files[1]",
+		},
+		{oneOp(`resources: [{type: HF, repo: "a/%%global.job%%", target: /a}, {type: Ollama, model: "%%global.job%%:1"}]`), ""},
 		{oneOp(`gpu: true, private: true, resources: [{__spread__: "%%global.job%%"}]`), ""},
 		{oneOp(`expose: "1-1025"`), "ops[0].args.expose"},
 		{"ops: []\nlogistics: {send: {type: api, args: {endpoint: 'file:///hunter2'}}}", "logistics.send.args.endpoint"},

@@ -25,6 +25,8 @@ type converter struct {
 	// deferred says that literals are still to be replaced, so that text with
 	// one in it cannot be judged.
 	deferred bool
+	// anyNames leaves a malformed name in a resource to fail that one download.
+	anyNames bool
 }
 
 func (c *converter) refuseField(field, message string) { c.refuse(c.prefix+field, message) }

@@ -3,8 +3,8 @@ package flow
 import (
 	"cmp"
 	"fmt"
-	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/jobspec"
@@ -45,19 +45,17 @@ func (c *converter) downloads(resources []jobspec.Resource, volumes []model.Volu
 	return mounts
 }
 
-// Download converts a resource that has no literals and needs no target.
-func Download(r jobspec.Resource) (model.Download, error) {
-	c := converter{refusals: &refusals{}}
-	return c.download("", r), c.err()
-}
-
 func (c *converter) download(field string, r jobspec.Resource) model.Download {
 	switch r.Type {
 	case "HF":
 		c.required(field+"repo", r.Repo)
+		c.sourceName(field+"repo", r.Repo, func(repo string) error { _, _, err := ParseHubRepo(repo); return err })
+		c.sourceName(field+"revision", r.Revision, CheckRevision)
+		c.sourceFiles(field, r.Files, "")
 		return model.Download{HuggingFace: &model.HFSource{Repo: r.Repo, Revision: r.Revision, Files: r.Files, Token: model.Secret(r.AccessToken)}}
 	case "Ollama":
 		c.required(field+"model", r.Model)
+		c.sourceName(field+"model", r.Model, func(name string) error { _, err := ParseOllamaModel(name); return err })
 		return model.Download{Ollama: &model.OllamaSource{Model: r.Model}}
 	case "S3":
 		return model.Download{S3: c.s3(field, r)}
@@ -66,16 +64,40 @@ func (c *converter) download(field string, r jobspec.Resource) model.Download {
 	return model.Download{}
 }
 
+// sourceName refuses a name that no node could fetch. An empty one is the caller's to judge.
+func (c *converter) sourceName(field, name string, check func(string) error) {
+	if c.anyNames || strings.TrimSpace(name) == "" || !c.settled(name) {
+		return
+	}
+	if err := check(name); err != nil {
+		c.refuseField(field, err.Error())
+	}
+}
+
+// sourceFiles passes over any of the characters of lead at the start of a name.
+func (c *converter) sourceFiles(field string, files []string, lead string) {
+	for i, name := range files {
+		c.sourceName(fmt.Sprintf("%sfiles[%d]", field, i), name, func(name string) error {
+			_, err := LocalPath(strings.TrimLeft(name, lead))
+			return err
+		})
+	}
+}
+
 func (c *converter) s3(field string, r jobspec.Resource) *model.S3Source {
 	source := &model.S3Source{}
 	if r.IAM != nil {
+		c.sourceName(field+"IAM.REGION", r.IAM.Region, CheckRegion)
 		source.Region, source.AccessKeyID, source.SecretAccessKey = r.IAM.Region, model.Secret(r.IAM.AccessKeyID), model.Secret(r.IAM.SecretAccessKey)
 	}
 	locate := func(field, address, bucket string, files []string) {
-		u, err := url.Parse(address)
-		if c.settled(address) && (err != nil || u.Host == "" || !slices.Contains([]string{"s3", "http", "https"}, u.Scheme)) {
-			c.refuseField(field+"url", "must be s3://bucket/prefix or an https address")
+		if _, err := ParseS3URL(address); err != nil && c.settled(address) {
+			c.refuseField(field+"url", err.Error())
 		}
+		if !strings.HasPrefix(address, "s3:") { // which names its own bucket
+			c.sourceName(field+"bucket", bucket, CheckBucket)
+		}
+		c.sourceFiles(field, files, "/")
 		source.Locations = append(source.Locations, model.S3Location{URL: model.Secret(address), Bucket: bucket, Files: files})
 	}
 	switch {

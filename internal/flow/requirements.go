@@ -22,7 +22,8 @@ func Requirements(data []byte, opts jobspec.RequirementsOptions) (model.Requirem
 		return model.Requirements{}, fmt.Errorf("the list has %d entries, and at most %d are allowed", n, maxRequirements)
 	}
 	var required model.Requirements
-	c := converter{refusals: &refusals{}}
+	// One entry that cannot be fetched must not cost a node the rest of a market's list.
+	c := converter{refusals: &refusals{}, anyNames: opts.IgnoreUnknown}
 	for i, entry := range list.Images {
 		name, err := image.CanonicalName(entry.Name)
 		if err != nil {

@@ -51,6 +51,16 @@ func TestOnlyAMarketMayHaveUnknownKeys(t *testing.T) {
 	}
 }
 
+func TestMalformedNameIsRefusedInAFileButSparesTheRestOfAMarket(t *testing.T) {
+	file := []byte(`{"required_images": ["a"], "required_remote_resources": [{"type": "HF", "url": "a b"}]}`)
+	if got, err := Requirements(file, jobspec.RequirementsOptions{IgnoreUnknown: true}); err != nil || len(got.Images) != 1 {
+		t.Errorf("from a market: %+v, %v", got, err)
+	}
+	if _, err := Requirements(file, jobspec.RequirementsOptions{}); err == nil || !strings.Contains(err.Error(), "[0].repo: must be") {
+		t.Errorf("from a file: %v", err)
+	}
+}
+
 // An answer that is no list must not pass for an empty one, which would free everything.
 func TestBadRequirementsAreRefusedWithTheirPlace(t *testing.T) {
 	for file, want := range map[string]string{

@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/berth/berth/internal/flow"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/download/transfer"
 	"github.com/berth/berth/internal/outbound"
@@ -21,8 +22,6 @@ import (
 const publicHub = "https://huggingface.co"
 
 var (
-	// The oldest models have no owner.
-	hubRepo  = regexp.MustCompile(`^(?:(datasets|spaces)/)??((?:\w[\w.-]*/)?\w[\w.-]*)$`)
 	commitID = regexp.MustCompile(`^[0-9a-f]{40}$`)
 	nextLink = regexp.MustCompile(`<([^>]*)>[^<]*;\s*rel="?next\b`)
 )
@@ -37,9 +36,9 @@ type hubEntry struct {
 
 // listHub pins the revision to a commit first, so that a push cannot mix two versions.
 func (l *Lister) listHub(ctx context.Context, s *model.HFSource) ([]File, error) {
-	repo := hubRepo.FindStringSubmatch(s.Repo)
-	if repo == nil {
-		return nil, fmt.Errorf("repo must be owner/name or datasets/owner/name, not %q", s.Repo)
+	kind, repo, err := flow.ParseHubRepo(s.Repo)
+	if err != nil {
+		return nil, fmt.Errorf("repo %w", err)
 	}
 	client, base := l.connect(l.Endpoints.HuggingFace, publicHub)
 	token := strings.TrimSpace(string(s.Token))
@@ -50,10 +49,10 @@ func (l *Lister) listHub(ctx context.Context, s *model.HFSource) ([]File, error)
 			return nil
 		}
 	}
-	api := base + "/api/" + cmp.Or(repo[1], "models") + "/" + repo[2]
+	api := base + "/api/" + kind + "/" + repo
 	revision := cmp.Or(s.Revision, "main")
-	if strings.Contains(revision, "..") {
-		return nil, fmt.Errorf("revision must be a branch, a tag or a commit, not %q", revision)
+	if err := flow.CheckRevision(revision); err != nil {
+		return nil, fmt.Errorf("revision %w", err)
 	}
 	var commit struct{ SHA string }
 	address := api + "/revision/" + url.PathEscape(revision)
@@ -115,7 +114,7 @@ func choose(entries []hubEntry, names []string, resolve string) ([]hubEntry, err
 	}
 	var chosen []hubEntry
 	for _, name := range names {
-		name, err := local(name)
+		name, err := flow.LocalPath(name)
 		if err != nil {
 			return nil, err
 		}

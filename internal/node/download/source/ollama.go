@@ -8,18 +8,15 @@ import (
 	"fmt"
 	"net/http"
 	"path"
-	"regexp"
 	"strings"
 
+	"github.com/berth/berth/internal/flow"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/download/transfer"
 	"github.com/berth/berth/internal/outbound"
 )
 
 const publicOllama = "registry.ollama.ai"
-
-// ollamaName is [[[scheme://]host/]namespace/]model[:tag], with the characters that Ollama allows.
-var ollamaName = regexp.MustCompile(`^(?:(?:(?:(https?)://)?(\w[\w.:-]*)/)?(\w[\w-]*)/)?(\w[\w.-]*)(?::(\w[\w.-]*))?$`)
 
 type ollamaBlob struct {
 	Digest string
@@ -28,20 +25,19 @@ type ollamaBlob struct {
 
 // listOllama lays a model out as `ollama pull` would.
 func (l *Lister) listOllama(ctx context.Context, s *model.OllamaSource) ([]File, error) {
-	m := ollamaName.FindStringSubmatch(s.Model)
-	if m == nil {
-		return nil, fmt.Errorf("model must be name:tag, such as llama3.2:1b or hf.co/owner/name:Q4_K_M, not %q", s.Model)
+	m, err := flow.ParseOllamaModel(s.Model)
+	if err != nil {
+		return nil, fmt.Errorf("model %w", err)
 	}
-	scheme, host, name, tag := cmp.Or(m[1], "https"), cmp.Or(m[2], publicOllama), cmp.Or(m[3], "library")+"/"+m[4], cmp.Or(m[5], "latest")
-	endpoint := ""
+	host, endpoint := cmp.Or(m.Host, publicOllama), ""
 	if strings.EqualFold(host, publicOllama) {
 		endpoint = l.Endpoints.Ollama
 	}
-	client, base := l.connect(endpoint, scheme+"://"+host)
+	client, base := l.connect(endpoint, m.Scheme+"://"+host)
 	client.Explain = explainOllama
-	base += "/v2/" + name
+	base += "/v2/" + m.Name
 
-	address := base + "/manifests/" + tag
+	address := base + "/manifests/" + m.Tag
 	text, _, err := client.Document(ctx, transfer.Request{URL: address, Header: http.Header{"Accept": {"application/vnd.docker.distribution.manifest.v2+json"}}})
 	if err != nil {
 		return nil, err
@@ -57,7 +53,7 @@ func (l *Lister) listOllama(ctx context.Context, s *model.OllamaSource) ([]File,
 		manifest.Layers = append(manifest.Layers, manifest.Config)
 	}
 	// The path has the host of the name, not of a mirror: Ollama looks for it there.
-	files := []File{{Path: path.Join("manifests", host, name, tag), Version: string(text), Content: text, File: transfer.File{Size: int64(len(text))}}}
+	files := []File{{Path: path.Join("manifests", host, m.Name, m.Tag), Version: string(text), Content: text, File: transfer.File{Size: int64(len(text))}}}
 	for _, blob := range manifest.Layers {
 		sum, isSHA256 := strings.CutPrefix(blob.Digest, "sha256:")
 		digest := hexDigest("SHA-256", sha256.New, sum)

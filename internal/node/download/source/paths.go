@@ -6,6 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/berth/berth/internal/flow"
 )
 
 const (
@@ -13,33 +15,16 @@ const (
 	maxFiles, maxPages = 200_000, 20_000
 	// maxFileSize is S3's own limit.
 	maxFileSize = 50 << 40
-
-	maxName, maxPath = 255, 2048
 )
 
 var errTooMany = fmt.Errorf("it lists more than %d files, or never ends; name a narrower prefix, or pack the files in an archive", maxFiles)
-
-// local returns the place of a file in the target, or an error if it has none.
-func local(name string) (string, error) {
-	elements := strings.Split(name, "/")
-	clean := path.Clean(name)
-	switch {
-	case slices.Contains(elements, "..") || path.IsAbs(name):
-		return "", fmt.Errorf("the file name %q would leave the target", name)
-	case clean == "." || strings.ContainsRune(name, 0):
-		return "", fmt.Errorf("%q cannot be the name of a file", name)
-	case len(name) > maxPath || slices.ContainsFunc(elements, func(e string) bool { return len(e) > maxName }):
-		return "", fmt.Errorf("the file name %.80q… is too long", name)
-	}
-	return clean, nil
-}
 
 // arrange makes a tree of files. Of two with one path, the later stays.
 func arrange(files []File) ([]File, error) {
 	byPath := make(map[string]File, len(files))
 	for _, f := range files {
 		var err error
-		if f.Path, err = local(f.Path); err != nil {
+		if f.Path, err = flow.LocalPath(f.Path); err != nil {
 			return nil, err
 		}
 		if f.Size > maxFileSize {

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/berth/berth/internal/flow"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/download/transfer"
 	"github.com/berth/berth/internal/outbound"
@@ -88,7 +89,7 @@ func (p place) named(ctx context.Context, names []string) ([]File, error) {
 	group.SetLimit(p.client.Tuning.Connections)
 	for i, name := range names {
 		group.Go(func() error {
-			name, err := local(strings.TrimLeft(name, "/"))
+			name, err := flow.LocalPath(strings.TrimLeft(name, "/"))
 			if err != nil {
 				return err
 			}

@@ -15,6 +15,7 @@ import (
 	"github.com/aws/smithy-go/aws-http-auth/sigv4"
 	v4 "github.com/aws/smithy-go/aws-http-auth/v4"
 
+	"github.com/berth/berth/internal/flow"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/download/transfer"
 )
@@ -27,12 +28,8 @@ const (
 	regionHeader  = "X-Amz-Bucket-Region"
 )
 
-var (
-	bucketName = regexp.MustCompile(`^\w[\w.-]*$`)
-	regionName = regexp.MustCompile(`^[\w-]+$`)
-	// bucketHost is a host that is known to stand for one bucket.
-	bucketHost = regexp.MustCompile(`.\.s3[.-].*amazonaws\.com(\.cn)?$`)
-)
+// bucketHost is a host that is known to stand for one bucket.
+var bucketHost = regexp.MustCompile(`.\.s3[.-].*amazonaws\.com(\.cn)?$`)
 
 // A place is a prefix in a bucket.
 type place struct {
@@ -63,8 +60,8 @@ func (l *Lister) locate(s *model.S3Source, at model.S3Location, region string) (
 	if err != nil {
 		return nil, err
 	}
-	if !regionName.MatchString(region) {
-		return nil, fmt.Errorf("REGION must be a name such as eu-west-1, not %q", region)
+	if err := flow.CheckRegion(region); err != nil {
+		return nil, fmt.Errorf("REGION %w", err)
 	}
 	path := strings.TrimPrefix(u.Path, "/")
 	endpoint, origin := "", (&url.URL{Scheme: u.Scheme, User: u.User, Host: u.Host}).String()
@@ -107,9 +104,8 @@ func (l *Lister) locate(s *model.S3Source, at model.S3Location, region string) (
 
 // parseLocation returns the bucket too, if the location names it.
 func parseLocation(at model.S3Location) (u *url.URL, bucket string, err error) {
-	u, err = url.Parse(string(at.URL))
-	if err != nil || u.Host == "" || !slices.Contains([]string{"s3", "http", "https"}, u.Scheme) {
-		return nil, "", errors.New("url must be s3://bucket/prefix or an https address")
+	if u, err = flow.ParseS3URL(string(at.URL)); err != nil {
+		return nil, "", fmt.Errorf("url %w", err)
 	}
 	switch bucket = at.Bucket; {
 	case u.Scheme == "s3":
@@ -117,11 +113,8 @@ func parseLocation(at model.S3Location) (u *url.URL, bucket string, err error) {
 	case u.Host == nosanaHost:
 		bucket = nosanaBucket
 	}
-	if bucket != "" && !bucketName.MatchString(bucket) {
-		return nil, "", fmt.Errorf("%q is not the name of a bucket", bucket)
-	}
-	if slices.Contains(strings.Split(u.Path, "/"), "..") {
-		return nil, "", errors.New(`url must not have ".." in its path`)
+	if err := flow.CheckBucket(bucket); err != nil {
+		return nil, "", fmt.Errorf("bucket %w", err)
 	}
 	return u, bucket, nil
 }
