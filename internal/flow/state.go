@@ -221,9 +221,12 @@ func errorEvent(step model.Step) string {
 
 func newRuntimeState(t model.TaskState) *runtimeState {
 	s := &runtimeState{OOMKilled: t.OutOfMemory, StartedAt: t.StartedAt.UTC(), RestartCount: t.Restarts}
-	if t.Phase.Ended() {
+	switch {
+	case t.Phase.Ended():
 		s.Status, s.ExitCode, s.FinishedAt = "exited", t.ExitCode, t.EndedAt.UTC()
-	} else {
+	case t.PID == 0:
+		s.Status, s.Running, s.Restarting = "restarting", true, true
+	default:
 		s.Status, s.Running, s.Pid = "running", true, t.PID
 	}
 	return s

@@ -254,6 +254,41 @@ func TestHealthShowsEverywhereAndEndpointsOutliveTheServer(t *testing.T) {
 	w.expect(url, "410 ended")
 }
 
+func TestHealthStartsOverWhenAPolicyRestartsTheContainer(t *testing.T) {
+	t.Parallel()
+	w := newWeb(t, setup{})
+	once := fields{"port": 80, "health_checks": []fields{{"type": "http", "method": "GET", "path": "/ok", "expected_status": 200, "continuous": false}}}
+	script := "rm -rf /tmp/80 /tmp/released; " + sites("page", 80)
+	id := w.must("run", "-d", w.file(task("a", script).with("expose", once).with("restart_policy", "always")))
+	var o opInfo
+	for _, serverSeesIt := range []bool{true, false, true} {
+		before := o.PID
+		o = w.awaitJob(id, "a new process fails its check", func(j jobInfo) bool {
+			e := j.Ops[0].Endpoints[0]
+			return j.Ops[0].PID != before && e.Status == "OFFLINE" && strings.Contains(e.Detail, "answered with 404")
+		}).Ops[0]
+		w.expect(o.Endpoints[0].URL, "503 starting")
+		w.put(o, "/tmp/80/ok", "")
+		w.awaitServing(o.Endpoints[0].URL, "200 page80")
+		if !serverSeesIt {
+			w.killServer()
+		}
+		w.release(o)
+	}
+	w.must("job", "stop", id)
+}
+
+func TestOpThatWaitsToBeRestartedSaysSo(t *testing.T) {
+	t.Parallel()
+	w := newWeb(t, setup{})
+	id := w.must("run", "-d", w.file(task("a", "exit 3").with("expose", checkedPort(80)).with("restart_policy", "always")))
+	o := w.awaitJob(id, "the op waits", func(j jobInfo) bool { return strings.Contains(j.Ops[0].Reason, "waits to be restarted") }).Ops[0]
+	equal(t, "pid", o.PID, 0)
+	eventually(t, "the flow state says so", func() bool { return strings.Contains(w.must("job", "result", id), "restarting") })
+	w.expect(o.Endpoints[0].URL, "503 starting")
+	w.must("job", "stop", id)
+}
+
 func TestWrongPortStartsForEverAndSaysWhyUntilTheJobEnds(t *testing.T) {
 	t.Parallel()
 	w := newWeb(t, setup{})

@@ -104,8 +104,9 @@ type Supervision struct {
 type Status struct {
 	// StartedAt is zero until the task's command has first run.
 	StartedAt time.Time `json:"startedAt,omitzero"`
-	PID       int       `json:"pid,omitempty"`
-	Restarts  int       `json:"restarts,omitempty"`
+	// PID is zero again while the task waits to be restarted.
+	PID      int `json:"pid,omitempty"`
+	Restarts int `json:"restarts,omitempty"`
 
 	// Exited is final: no restart follows.
 	Exited   bool      `json:"exited,omitempty"`

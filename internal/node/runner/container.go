@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/berth/berth/internal/flow"
@@ -87,11 +86,8 @@ func (t *task) start(ctx context.Context, c *model.Container) (model.Step, error
 // watch follows a started container to its end.
 func (t *task) watch(ctx context.Context, c *model.Container) ending {
 	checked := slices.ContainsFunc(c.Ports, func(p model.Port) bool { return len(p.Checks) > 0 })
-	var checks sync.WaitGroup
-	defer checks.Wait()
-	checking, stopChecking := context.WithCancel(ctx)
-	defer stopChecking()
-	check := sync.OnceFunc(func() { checks.Go(func() { t.monitor(ctx, checking, c.Ports) }) })
+	checks := checker{task: t, ports: c.Ports}
+	defer checks.stop()
 
 	for status, err := range t.e.host.Driver.Watch(ctx, t.id) {
 		observe := func(s *model.TaskState) {
@@ -107,12 +103,19 @@ func (t *task) watch(ctx context.Context, c *model.Container) ending {
 				concludeContainer(s, status, t.spec.Limits)
 			}
 		case !status.StartedAt.IsZero():
+			// What one process has passed says nothing of the next.
+			replaced := status.PID == 0 || status.Restarts != t.snapshot().Restarts
+			if replaced {
+				checks.stop()
+			}
 			t.update(ctx, func(s *model.TaskState) {
 				observe(s)
-				s.Phase = model.TaskRunning
+				if s.Phase = model.TaskRunning; replaced {
+					resetHealth(s)
+				}
 			})
-			if len(c.Ports) > 0 {
-				check()
+			if status.PID != 0 {
+				checks.start(ctx)
 			}
 		}
 	}

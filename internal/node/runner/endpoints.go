@@ -11,6 +11,45 @@ import (
 	"github.com/berth/berth/internal/node/health"
 )
 
+// A checker runs a task's monitor, for one process of its container at a time.
+type checker struct {
+	task    *task
+	ports   []model.Port
+	cancel  context.CancelFunc // nil unless it runs
+	running sync.WaitGroup
+}
+
+func (c *checker) start(ctx context.Context) {
+	if c.cancel == nil && len(c.ports) > 0 {
+		checking, cancel := context.WithCancel(ctx)
+		c.cancel = cancel
+		c.running.Go(func() { c.task.monitor(ctx, checking, c.ports) })
+	}
+}
+
+// stop returns once no further change of health can come.
+func (c *checker) stop() {
+	if c.cancel != nil {
+		c.cancel()
+		c.running.Wait()
+		c.cancel = nil
+	}
+}
+
+// resetHealth has every check passed anew. A task that was ready stays so.
+func resetHealth(s *model.TaskState) {
+	if s.Reason = ""; s.PID == 0 {
+		s.Reason = "the command has exited, and waits to be restarted"
+	}
+	s.Endpoints = slices.Clone(s.Endpoints) // earlier states are still being read
+	for i := range s.Endpoints {
+		e := &s.Endpoints[i]
+		if e.Detail = s.Reason; e.Health != model.HealthUnchecked {
+			e.Health = model.HealthStarting
+		}
+	}
+}
+
 // monitor keeps the health of a running container's endpoints, and so its
 // readiness, up to date until checking ends.
 func (t *task) monitor(ctx, checking context.Context, ports []model.Port) {

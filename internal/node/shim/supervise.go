@@ -112,6 +112,8 @@ func (s *supervisor) supervise() {
 		if s.status.Stopped || s.status.Error != "" || !s.Restart.Wants(s.status.ExitCode, s.status.Restarts) {
 			return
 		}
+		s.status.PID = 0
+		_ = s.publish() // the final status matters, and its failure is reported
 		if time.Since(began) > steadyRun {
 			pause = firstPause
 		}
