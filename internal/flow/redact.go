@@ -15,6 +15,9 @@ const (
 	// A credential of such a length is also hidden wherever it is repeated. A shorter
 	// one turns up by chance, and a longer one would make the search slow.
 	minRepeated, maxRepeated = 8, 512
+	// maxSearched bounds the bytes that each of the two searches reads, and so their
+	// time. A string that would go over is hidden whole.
+	maxSearched = 256 << 10
 )
 
 // Redact returns a job file as JSON, less its credentials: the fields that hold
@@ -44,6 +47,16 @@ type redactor struct {
 	inText       []textRule
 	// values are what has been hidden, and variables the names that it referred to.
 	values, variables map[string]bool
+	searched          int
+}
+
+// maySearch counts text as searched, if it is within the bound.
+func (r *redactor) maySearch(text string) bool {
+	if r.searched+len(text) > maxSearched {
+		return false
+	}
+	r.searched += len(text)
+	return true
 }
 
 // A textRule finds a credential inside a string, as the last group of its pattern
@@ -130,10 +143,11 @@ func (r *redactor) hideInText(key, text string) string {
 		text = address + "?" + r.hide(query)
 	}
 	lower := strings.ToLower(text)
-	for _, rule := range r.inText {
-		if !strings.Contains(lower, rule.hint) {
-			continue
-		}
+	rules := slices.DeleteFunc(slices.Clone(r.inText), func(rule textRule) bool { return !strings.Contains(lower, rule.hint) })
+	if len(rules) > 0 && !r.maySearch(text) {
+		return r.hide(text)
+	}
+	for _, rule := range rules {
 		var out strings.Builder
 		done := 0
 		for _, match := range rule.pattern.FindAllStringSubmatchIndex(text, -1) {
@@ -160,6 +174,10 @@ func (r *redactor) hideVariables(variables *value) {
 // hideRepeats looks where free text stands: a credential that happens to equal
 // an op's type or id would be given away by hiding those.
 func (r *redactor) hideRepeats(root *value) {
+	if len(r.values) == 0 {
+		return
+	}
+	r.searched = 0
 	var pairs []string
 	longestFirst := func(a, b string) int { return len(b) - len(a) }
 	for _, secret := range slices.SortedFunc(maps.Keys(r.values), longestFirst) {
@@ -168,8 +186,12 @@ func (r *redactor) hideRepeats(root *value) {
 	replacer := strings.NewReplacer(pairs...)
 	var visit func(v *value, free bool)
 	visit = func(v *value, free bool) {
-		if free && v.kind == stringValue && v.text != redacted {
+		switch {
+		case !free || v.kind != stringValue || v.text == redacted || len(v.text) < minRepeated:
+		case r.maySearch(v.text):
 			v.text = replacer.Replace(v.text)
+		default:
+			v.text = redacted
 		}
 		for i := range v.children {
 			child := &v.children[i]

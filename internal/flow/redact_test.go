@@ -71,6 +71,16 @@ func TestRedactLeavesWhatOnlyResemblesACredential(t *testing.T) {
 	}
 }
 
+func TestRedactHidesWholeWhatIsTooLongToSearch(t *testing.T) {
+	for _, script := range []string{strings.Repeat("--key=a ", 1<<17), strings.Repeat("a", 1<<20)} {
+		const args = `"env":{"TOKEN":"%s"},"cmd":["%s","--port=80","login %[1]s"]`
+		got, err := flow.Redact([]byte(withArgs(fmt.Sprintf(args, "aaaaaaab", script))))
+		if want := withArgs(fmt.Sprintf(args, "[redacted]", "[redacted]")); err != nil || string(got) != want {
+			t.Errorf("got  %.300s, %v\nwant %s", got, err, want)
+		}
+	}
+}
+
 func TestRedactReadsYAMLAsPeopleSaveIt(t *testing.T) {
 	got, err := flow.Redact([]byte("\ufeff# token: in-a-comment\r\nmeta:\r\n  password: &p long-enough\r\n  copy: *p\r\n  key: 1234\r\nops: []\r\n"))
 	if want := `{"meta":{"password":"[redacted]","copy":"[redacted]","key":"[redacted]"},"ops":[]}`; err != nil || string(got) != want {
