@@ -130,7 +130,7 @@ func argCount(least, most int) cobra.PositionalArgs {
 }
 
 func usageError(cmd *cobra.Command, err error) error {
-	return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	return fmt.Errorf("%w; see `%s --help`", plainFlagError(err), cmd.CommandPath())
 }
 
 // explain words an error for a person, without the protocol's trimmings.

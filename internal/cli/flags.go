@@ -12,6 +12,21 @@ import (
 	"github.com/berth/berth/jobspec"
 )
 
+// plainFlagError says what a flag of a built-in type takes, in place of strconv's words.
+func plainFlagError(err error) error {
+	number, ok := errors.AsType[*strconv.NumError](err)
+	if !ok {
+		return err
+	}
+	advice := "give a whole number"
+	if number.Func == "ParseBool" {
+		advice = "give true or false"
+	} else if errors.Is(number, strconv.ErrRange) {
+		advice = "that is out of range"
+	}
+	return errors.New(strings.Replace(err.Error(), number.Error(), advice, 1))
+}
+
 // A sizeFlag is a number of bytes, written as 512M or 1.5G.
 type sizeFlag int64
 

@@ -152,7 +152,7 @@ func (s *settings) read(path string) error {
 					item = filepath.Join(filepath.Dir(path), item)
 				}
 				if err := s.flags.Set(name, item); err != nil {
-					return err
+					return plainFlagError(err)
 				}
 			}
 		}

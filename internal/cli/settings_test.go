@@ -44,6 +44,7 @@ func TestBadSettingIsNamed(t *testing.T) {
 	for file, want := range map[string]string{
 		"cpus: 2": `"cpus" is not a setting`, "cpu: many": "number of cores", "- runc": "lines such as",
 		"log-limit: 1K": "at least 1M", "idle-exit: -1s": "negative",
+		"nosana-cleartext: yes": "give true or false", "public-port: https": "give a whole number",
 	} {
 		if _, err := loadSettings(t, file, false); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gives %v, want %q", file, err, want)

@@ -24,6 +24,14 @@ func TestFlagThatWouldChangeNothingIsRefusedOrWarnedOf(t *testing.T) {
 	b.do("run", file, "--var", "NAEM=y").exits(0).says("--var NAEM: no op uses this variable; the file has NAME")
 }
 
+func TestFlagThatTakesANumberSaysSo(t *testing.T) {
+	t.Parallel()
+	b := newCLI(t, setup{})
+	for flag, want := range map[string]string{"--gpus=all": "give a whole number", "--retries=9999999999": "out of range", "--fail-fast=yes": "give true or false"} {
+		b.do("run", flag, "job.json").exits(125).says(want)
+	}
+}
+
 func TestValidateWarnsAtItsLineOfWhatRunWouldRefuse(t *testing.T) {
 	t.Parallel()
 	b := newCLI(t, setup{})
