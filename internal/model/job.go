@@ -96,3 +96,18 @@ func (d Demand) Equal(o Demand) bool {
 		d.GPU != nil && o.GPU != nil && d.GPU.Count == o.GPU.Count && d.GPU.VRAM == o.GPU.VRAM && slices.Equal(d.GPU.CUDA, o.GPU.CUDA)
 	return sameGPUs && d.Pool == o.Pool && d.Resources == o.Resources && slices.Equal(d.Capabilities, o.Capabilities)
 }
+
+// Why is the job's Reason, with what it waits for while it delivers its result.
+func (j *Job) Why() string {
+	waiting := "posting its result, as its logistics say"
+	switch {
+	case j.Phase != JobDelivering:
+		return j.Reason
+	case j.Receive == TransferListen:
+		waiting = "waiting for its result to be read; `berth job result` does so"
+	}
+	if j.Reason != "" {
+		return j.Reason + "; " + waiting
+	}
+	return waiting
+}

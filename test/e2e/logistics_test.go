@@ -78,6 +78,7 @@ func TestLogisticsWaitForTheOwnerInBothDirections(t *testing.T) {
 	b.do("job", "supply", id, supplied).exits(1).says("not waiting for a definition")
 
 	b.awaitState(id, "delivering")
+	contains(t, "job ls", b.must("job", "ls"), "waiting for its result to be read")
 	equal(t, "flow", b.result(id).statuses(), "success: real=failed")
 	b.do("job", "wait", id).exits(3)
 	equal(t, "errors", len(b.job(id).Errors), 0)

@@ -125,7 +125,7 @@ func TestNodeAPIStopsRestartsAndMoves(t *testing.T) {
 	n.awaitRun(id, 1, 0)
 	for path, why := range map[string]string{
 		"g/move": "is the one that is running", "c/stop": "not in the group that is running", "nosuch/restart": "no group",
-		"g/operation/nosuch/stop": "no op", "c/operation/a/restart": "no op",
+		"g/operation/nosuch/stop": "no op", "c/operation/a/restart": "no op", "c/operation/a/stop": "in the group",
 	} {
 		contains(t, path, order(500, path), why)
 	}

@@ -68,7 +68,7 @@ func credentials(wire []*berthv1.RegistryCredential) []model.Credential {
 func wireJob(job model.Job) *berthv1.Job {
 	wire := &berthv1.Job{
 		Id: job.ID, Name: job.Name, Namespace: job.Namespace, Pool: job.Demand.Pool,
-		State: wireJobState(job.Phase), Reason: text(job.Reason),
+		State: wireJobState(job.Phase), Reason: text(job.Why()),
 		Attempts: int32(len(job.Allocations)), Retries: int32(job.Retries), Node: job.Node,
 		BookedCpuMillis: job.Demand.Resources.MilliCPU, BookedMemoryBytes: job.Demand.Resources.Memory,
 		CreatedAt: timestamp(job.CreatedAt), StartedAt: timestamp(job.StartedAt), EndedAt: timestamp(job.EndedAt),

@@ -70,7 +70,11 @@ func selectTasks(v *View, verb model.Verb, target Target) ([]int, error) {
 		}
 	}
 	if len(tasks) == 0 {
-		return nil, model.Refuse(model.ErrNotFound, fmt.Errorf("the job has no %s there; `berth job get` lists its ops and groups", target))
+		missing := target.String()
+		if target.Task != "" && target.Group != "" {
+			missing += fmt.Sprintf(" in the group %q", target.Group)
+		}
+		return nil, model.Refuse(model.ErrNotFound, fmt.Errorf("the job has no %s; `berth job get` lists its ops and groups", missing))
 	}
 	if v.Job.Phase != model.JobRunning {
 		return nil, model.Refuse(model.ErrConflict, fmt.Errorf("job %s is %s, not running", v.Job.ID, v.Job.Phase))
