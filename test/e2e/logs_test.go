@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"io"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -90,7 +91,9 @@ func TestSlowReaderOfAnAttachedRunLosesNothingOfLaterOps(t *testing.T) {
 	run, stdout := b.startPiped("run", b.file(task("a", "seq 100000"), task("b", fmt.Sprint("seq ", flood)), task("c", "true")))
 	eventually(t, "the job is accepted", func() bool { return len(b.jobs()) > 0 })
 	b.awaitJob(b.latest().ID, "b has filled its log", func(j jobInfo) bool {
-		return j.Ops[1].ExitCode != nil || b.diskUse("node/allocations/"+j.ID+".1/logs/1") > 800<<10
+		// A log is full at eight segments. Their size depends on how the writes fell.
+		segments, _ := filepath.Glob(filepath.Join(b.home, "node/allocations", j.ID+".1/logs/1/[0-9]*"))
+		return j.Ops[1].ExitCode != nil || len(segments) >= 8
 	})
 	check(t, stdout.SetReadDeadline(time.Now().Add(patience)))
 	got, err := io.ReadAll(stdout)
