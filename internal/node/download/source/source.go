@@ -85,11 +85,20 @@ func Describe(d model.Download) string {
 		}
 		return strings.Join(places, ", ")
 	case d.HuggingFace != nil:
-		return strings.TrimSuffix("hf:"+d.HuggingFace.Repo+"@"+d.HuggingFace.Revision, "@")
+		return strings.TrimSuffix("hf:"+showName(d.HuggingFace.Repo)+"@"+d.HuggingFace.Revision, "@")
 	case d.Ollama != nil:
-		return "ollama:" + d.Ollama.Model
+		return "ollama:" + showName(d.Ollama.Model)
 	}
 	return ""
+}
+
+// showName allows for a market's list, whose entries are not checked before they are
+// shown, and may have a URL in the place of a name.
+func showName(name string) string {
+	if strings.ContainsAny(name, "@?") {
+		return outbound.Redact(name)
+	}
+	return name
 }
 
 // connect returns a client, and the address to use: the operator's endpoint, which

@@ -141,3 +141,13 @@ func TestEndpointsMustBeURLs(t *testing.T) {
 		}
 	}
 }
+
+func TestDescriptionOfAMalformedNameHasNoSecret(t *testing.T) {
+	for _, name := range []string{"https://me:hunter2@host/a/b", "me:hunter2@host/a", "a/b?token=hunter2"} {
+		for _, d := range []model.Download{{HuggingFace: &model.HFSource{Repo: name}}, {Ollama: &model.OllamaSource{Model: name}}} {
+			if text := Describe(d); strings.Contains(text, "hunter2") {
+				t.Errorf("%s is described as %s", name, text)
+			}
+		}
+	}
+}
