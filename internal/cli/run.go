@@ -35,6 +35,12 @@ type runFlags struct {
 	retries                    int32
 	failFast, noInit, detach   bool
 	asJSON                     *outputFlag
+	files                      fileFlags
+	expose                     portsFlag
+	keep                       string
+	gpus                       int32
+	vram                       sizeFlag
+	queueTimeout               time.Duration
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -54,9 +60,16 @@ stopped, and 125 if Berth refused it or failed.`,
 		RunE:        func(cmd *cobra.Command, args []string) error { return a.run(cmd, &f, args) },
 	}
 	flags := cmd.Flags()
+	flags.SetInterspersed(false) // what follows a command's first word is the command's
 	flags.StringVar(&f.image, "image", "", "run one container from this image")
 	flags.StringVar(&f.entrypoint, "entrypoint", "", "with --image: replace the image's entrypoint")
 	flags.StringVarP(&f.workDir, "workdir", "w", "", "with --image: the working directory")
+	flags.Var(&f.expose, "expose", "with --image: give this `port`, or each of a range such as 9000-9010, a URL or forward it to loopback")
+	flags.StringVar(&f.keep, "keep", "", "with --image: keep this `directory` of the container as its output")
+	f.files.add(flags)
+	flags.Int32Var(&f.gpus, "gpus", 0, "take this many GPUs")
+	flags.Var(&f.vram, "vram", "take the fewest GPUs that have this much memory together, such as 24G")
+	flags.Var((*durationFlag)(&f.queueTimeout), "queue-timeout", "give up after waiting this long for a node")
 	flags.BoolVarP(&f.detach, "detach", "d", false, "print the job's id and return")
 	flags.StringVar(&f.name, "name", "", "a label for the job (default: the file or image)")
 	flags.StringArrayVar(&f.variables, "var", nil, "set one of global.variables, as `NAME=VALUE`")
@@ -64,7 +77,7 @@ stopped, and 125 if Berth refused it or failed.`,
 	flags.Var(&f.cpu, "cpu", "CPU limit of each op")
 	flags.Var(&f.memory, "memory", "memory limit of each op, such as 512M")
 	flags.Int64Var(&f.pids, "pids", 0, "limit on each op's processes and threads")
-	flags.DurationVar(&f.timeout, "timeout", 0, "time limit, such as 10m, not counting time in the queue")
+	flags.Var((*durationFlag)(&f.timeout), "timeout", "time limit, such as 10m, not counting time in the queue")
 	flags.Int32Var(&f.retries, "retries", 0, "run a job that fails again, up to this many times")
 	flags.BoolVar(&f.failFast, "fail-fast", false, "stop the job when an op fails")
 	flags.BoolVar(&f.noInit, "no-init", false, "run each command as PID 1, without Berth's init")
@@ -77,6 +90,18 @@ stopped, and 125 if Berth refused it or failed.`,
 
 func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 	ctx := cmd.Context()
+	if flags := cmd.Flags(); f.image == "" && len(args) > 1 { // flags may follow a file
+		flags.SetInterspersed(true)
+		if err := flags.Parse(args[1:]); err != nil {
+			return usageError(cmd, err)
+		}
+		if help, _ := flags.GetBool("help"); help {
+			return cmd.Help()
+		}
+		if args = append(args[:1:1], flags.Args()...); f.image != "" {
+			return errors.New("put --image before the command: berth run --image alpine -- echo hello")
+		}
+	}
 	request, width, err := a.submission(cmd, f, args)
 	if err != nil {
 		return err
@@ -85,10 +110,16 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 	if err != nil {
 		return err
 	}
+	if request.Options.Mounts, err = f.files.mounts(ctx, a, c); err != nil {
+		return err
+	}
 	// From before the job exists, so that no Ctrl-C can leave it running unseen.
 	signals := make(chan os.Signal, 2)
 	if !f.detach {
 		signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+		if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+			signal.Notify(signals, syscall.SIGHUP)
+		}
 		defer signal.Stop(signals)
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed pipe is then an error to act on
 	}
@@ -111,7 +142,8 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 	ctx, leave := context.WithCancelCause(ctx)
 	defer leave(nil)
 	go a.stopOnSignal(ctx, c, id, signals, leave)
-	watch := &attachment{app: a, client: c, id: id, narrate: true, lossless: true}
+	watch := &attachment{app: a, client: c, id: id, narrate: true, lossless: true, endpoints: a.narrateEndpoints(ctx, c, id)}
+	defer watch.endpoints.close()
 	if !*f.asJSON {
 		watch.logs = newLogPrinter(a.console, width)
 	}
@@ -127,6 +159,10 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 		return cmp.Or(context.Cause(ctx), err)
 	}
 	watch.sumUp(job, f.image == "")
+	signal.Stop(signals) // there is no job left to stop
+	if err := f.files.fetchOutputs(ctx, a, c, id); err != nil {
+		return err
+	}
 	return exitError(job.GetExitCode())
 }
 
@@ -166,25 +202,31 @@ func (a *app) submission(cmd *cobra.Command, f *runFlags, args []string) (reques
 	request = &berthv1.SubmitJobRequest{Options: options}
 	images, label := []string{f.image}, f.image
 	switch {
+	case f.image != "" && f.files.output != "" && f.keep == "":
+		return nil, 0, errors.New("--output has nothing to fetch; " + howToKeep)
 	case f.image != "":
-		command := &berthv1.Command{Image: f.image, Args: args, WorkDir: f.workDir}
+		command := &berthv1.Command{Image: f.image, Args: args, WorkDir: f.workDir, Output: f.keep, Expose: f.expose}
 		if cmd.Flags().Changed("entrypoint") {
 			command.Entrypoint = []string{f.entrypoint}
 		}
 		request.Source = &berthv1.SubmitJobRequest_Command{Command: command}
 	case len(args) != 1:
 		return nil, 0, errors.New("give one job file, or an image and a command: berth run --image alpine -- echo hello")
-	case cmd.Flags().Changed("entrypoint") || f.workDir != "":
-		return nil, 0, errors.New("--entrypoint and --workdir go with --image; a job file has entrypoint and work_dir")
+	case cmd.Flags().Changed("entrypoint") || f.workDir != "" || f.expose != nil || f.keep != "":
+		return nil, 0, errors.New("--entrypoint, --workdir, --expose and --keep go with --image; a job file has entrypoint, work_dir, expose and output")
 	default:
 		file, definition, err := a.loadDefinition(args[0], options.GetVariables())
 		if err != nil {
 			return nil, 0, err
 		}
+		if err := cmp.Or(checkSwitches(cmd, f, definition.Meta.Berth), f.files.checkOutput(definition)); err != nil {
+			return nil, 0, err
+		}
 		request.Source = &berthv1.SubmitJobRequest_Definition{Definition: file}
 		images, label = definition.Images(options.GetVariables()), filepath.Base(displayName(args[0]))
+		width = 1 // a stub's ops are yet to come
 		for _, op := range definition.Ops {
-			width = max(width, len(op.ID), 1)
+			width = max(width, len(op.ID))
 		}
 	}
 	request.Name = cmp.Or(f.name, printable(label[:min(len(label), maxLabel)]))
@@ -193,6 +235,21 @@ func (a *app) submission(cmd *cobra.Command, f *runFlags, args []string) (reques
 		return nil, 0, errors.New("an argument or a variable is not valid UTF-8, which a job's text must be")
 	}
 	return request, width, nil
+}
+
+// checkSwitches refuses to switch off by a flag what the file has switched on,
+// since a request cannot tell such a flag from none.
+func checkSwitches(cmd *cobra.Command, f *runFlags, file jobspec.Settings) error {
+	noInit := file.Defaults.Init != nil && !*file.Defaults.Init
+	for _, op := range file.Ops {
+		noInit = noInit || op.Init != nil && !*op.Init
+	}
+	for name, conflict := range map[string]bool{"fail-fast": file.FailFast && !f.failFast, "no-init": noInit && !f.noInit} {
+		if conflict && cmd.Flags().Changed(name) {
+			return fmt.Errorf("--%s=false cannot undo the file's meta.berth; change it there", name)
+		}
+	}
+	return nil
 }
 
 func (a *app) loadDefinition(path string, variables map[string]string) ([]byte, *jobspec.Definition, error) {
@@ -213,9 +270,18 @@ func (a *app) loadDefinition(path string, variables map[string]string) ([]byte, 
 
 func (f *runFlags) options(cmd *cobra.Command) (*berthv1.JobOptions, error) {
 	o := &berthv1.JobOptions{
-		Limits:   &berthv1.Limits{CpuMillis: int64(f.cpu), MemoryBytes: int64(f.memory), Pids: f.pids},
-		Timeout:  durationpb.New(f.timeout),
+		Limits:  &berthv1.Limits{CpuMillis: int64(f.cpu), MemoryBytes: int64(f.memory), Pids: f.pids},
+		Timeout: durationpb.New(f.timeout),
+		Gpus:    f.gpus, VramBytes: int64(f.vram), QueueTimeout: durationpb.New(f.queueTimeout),
 		FailFast: f.failFast, NoInit: f.noInit, Network: f.network, Pool: f.pool,
+	}
+	for name, zero := range map[string]bool{
+		"memory": f.memory == 0, "pids": f.pids == 0, "timeout": f.timeout == 0,
+		"gpus": f.gpus == 0, "vram": f.vram == 0, "queue-timeout": f.queueTimeout == 0,
+	} {
+		if zero && cmd.Flags().Changed(name) {
+			return nil, fmt.Errorf("--%s must be above zero; leave it out, and out of the file, to have none", name)
+		}
 	}
 	if cmd.Flags().Changed("retries") {
 		o.Retries = &f.retries
@@ -223,5 +289,5 @@ func (f *runFlags) options(cmd *cobra.Command) (*berthv1.JobOptions, error) {
 	var badVariable, badEnv error
 	o.Variables, badVariable = parsePairs("var", f.variables, false)
 	o.Env, badEnv = parsePairs("env", f.env, true)
-	return o, errors.Join(badVariable, badEnv)
+	return o, errors.Join(badVariable, badEnv, f.files.check(f.detach))
 }

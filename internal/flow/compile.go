@@ -1,9 +1,11 @@
 package flow
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
+	"net/url"
 	"slices"
 	"strings"
 	"unicode"
@@ -42,6 +44,12 @@ func Compile(def *jobspec.Definition, o Overrides) (Compiled, error) {
 			applyLimits(task, o, def.Meta.Berth.Ops[op.ID], def.Meta.Berth.Defaults)
 		}
 	}
+	plan.Logistics = model.Logistics{Send: c.transfer("send", def.Logistics.Send), Receive: c.transfer("receive", def.Logistics.Receive)}
+	c.hardware(def, plan)
+	applyGPUFlags(plan, o)
+	c.checkGPUUse(plan)
+	c.checkPortCount(plan)
+	c.checkVariables(def, o)
 	return c.finish(out)
 }
 
@@ -50,6 +58,9 @@ type Command struct {
 	Image            string
 	Entrypoint, Args []string
 	WorkDir          string
+	// Ports are exposed, without checks, and Output is kept as an artifact.
+	Ports  []uint16
+	Output string
 }
 
 // CompileCommand returns a plan of one task, named "main". The command's text is
@@ -59,14 +70,23 @@ func CompileCommand(command Command, o Overrides) (Compiled, error) {
 	out := c.settings(jobspec.Settings{}, o)
 	args := converter{refusals: &c.refusals}
 	task := model.Task{Name: "main", Group: "main"}
+	var expose []jobspec.Port
+	for _, port := range slices.Compact(slices.Sorted(slices.Values(command.Ports))) {
+		expose = append(expose, jobspec.Port{First: port, Last: port})
+	}
 	task.Action.Container = args.container(&jobspec.ContainerArgs{
 		Image:      command.Image,
 		Entrypoint: append([]string(nil), command.Entrypoint...),
 		Cmd:        slices.Clone(command.Args),
 		WorkDir:    command.WorkDir,
+		Expose:     expose,
+		Output:     command.Output,
 	})
+	task.Exposure.Ports = task.Action.Container.Ports
 	applyLimits(&task, o, jobspec.OpSettings{}, jobspec.OpSettings{})
 	out.Plan.Tasks = []model.Task{task}
+	applyGPUFlags(&out.Plan, o)
+	c.checkPortCount(&out.Plan)
 	return c.finish(out)
 }
 
@@ -92,16 +112,7 @@ func (c *compiler) finish(out Compiled) (Compiled, error) {
 // document checks all that is outside the ops.
 func (c *compiler) document(def *jobspec.Definition) {
 	if def.DeploymentID != "" {
-		c.warn("deployment_id", "dropped, as a job cannot make itself part of a deployment")
-	}
-	if def.Logistics.Send != nil || def.Logistics.Receive != nil {
-		c.unsupported("logistics", "send definitions or results elsewhere")
-	}
-	for _, need := range def.Meta.Hardware {
-		c.unsupported(need.Path, noGPU)
-	}
-	if def.Global.GPU {
-		c.unsupported("global.gpu", noGPU)
+		c.warn("deployment_id", "dropped, as a job cannot make itself part of a deployment; deployment_endpoint is the op's own first endpoint")
 	}
 	global := converter{refusals: &c.refusals, prefix: "global."}
 	global.text("entrypoint", def.Global.Entrypoint...)
@@ -119,13 +130,16 @@ func (c *compiler) op(op *jobspec.Op, task *model.Task, prefix string, network m
 		return
 	}
 
+	if op.Container != nil {
+		task.Exposure = exposure(op.Container)
+	}
 	args := converter{refusals: &c.refusals, prefix: prefix + "args.", network: network}
 	if !mayExpand(op.Args) {
 		task.Action = args.action(op)
 		return
 	}
 	template := &model.Template{Type: string(op.Type), Args: op.Args}
-	if args.checkLiterals(op.Args) {
+	if hasLiterals(op.Args) {
 		// What does not hang on a literal is refused now, not when the op starts.
 		args.deferred = true
 		args.action(op)
@@ -176,4 +190,56 @@ func merged(layers ...map[string]string) map[string]string {
 		return nil
 	}
 	return all
+}
+
+// checkVariables warns of a --var that changes nothing, which is likely misspelt.
+func (c *compiler) checkVariables(def *jobspec.Definition, o Overrides) {
+	for _, name := range slices.Sorted(maps.Keys(o.Variables)) {
+		literal := []byte("%%global.variables." + name + "%%")
+		if def.Logistics.Send != nil || slices.ContainsFunc(def.Ops, func(op jobspec.Op) bool { return bytes.Contains(op.Args, literal) }) {
+			continue
+		}
+		message := "no op uses this variable"
+		if known := slices.Sorted(maps.Keys(def.Global.Variables)); len(known) > 0 {
+			message += "; the file has " + clip(strings.Join(known, ", "))
+		}
+		c.warn("--var "+clip(name), message)
+	}
+}
+
+func (c *compiler) transfer(direction string, t *jobspec.Transfer) model.Transfer {
+	switch {
+	case t == nil:
+		return model.Transfer{}
+	case t.Type == "api-listen":
+		return model.Transfer{Mode: model.TransferListen}
+	}
+	if u, err := url.Parse(TransferURL(model.Secret(t.Endpoint), "id")); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		c.refuse("logistics."+direction+".args.endpoint", "must be an http or https URL")
+	}
+	return model.Transfer{Mode: model.TransferCall, URL: model.Secret(t.Endpoint)}
+}
+
+// TransferURL returns the address that a job's logistics call.
+func TransferURL(endpoint model.Secret, job string) string {
+	return strings.NewReplacer("%%global.job%%", job, "%%globals.job%%", job).Replace(string(endpoint))
+}
+
+// Check returns, as warnings without positions, what Compile has to say of a
+// definition: what it would refuse, or else what it would warn of.
+func Check(def *jobspec.Definition) jobspec.Problems {
+	compiled, err := Compile(def, Overrides{})
+	lines, prefix := compiled.Warnings, ""
+	if err != nil {
+		lines, prefix = strings.Split(err.Error(), "\n"), "`berth run` will refuse this: "
+	}
+	var problems jobspec.Problems
+	for _, line := range lines {
+		path, message, found := strings.Cut(line, ": ")
+		if !found {
+			path, message = "", line
+		}
+		problems = append(problems, jobspec.Problem{Path: path, Message: prefix + message, Warning: true})
+	}
+	return problems
 }

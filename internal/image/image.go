@@ -5,7 +5,9 @@
 //   - content is verified and on disk before any record names it, so a crash
 //     leaves an image whole or absent;
 //   - a held image's layers stay, across restarts, whatever becomes of its name;
-//   - what took credentials to fetch goes only to callers that the registry accepted.
+//   - what took credentials to fetch goes only to callers that the registry
+//     accepted, unless it is required with credentials, which shares it with all;
+//   - a required image is not deleted.
 package image
 
 import (
@@ -16,6 +18,7 @@ import (
 	"github.com/berth/berth/internal/image/oci"
 	"github.com/berth/berth/internal/image/registry"
 	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/outbound"
 )
 
 var (
@@ -24,6 +27,8 @@ var (
 	ErrNotFound = errors.New("no such image")
 	// ErrInUse means that the image is held.
 	ErrInUse = errors.New("image is in use")
+	// ErrRequired means that the image is required; see Require.
+	ErrRequired = errors.New("image is required")
 	// ErrInvalid marks a malformed reference or archive.
 	ErrInvalid = errors.New("invalid image")
 
@@ -35,6 +40,10 @@ type Options struct {
 	// UserNamespace says that this process is uid 0 of a user namespace with
 	// subordinate ids, and mounts overlayfs with userxattr.
 	UserNamespace bool
+	// Outbound has the proxies, the authorities and the addresses that pulls may use.
+	Outbound *outbound.Policy
+	// Mirrors are tried before a registry. Each is "REGISTRY=URL", or a URL for Docker Hub.
+	Mirrors []string
 	// Log may be nil.
 	Log *slog.Logger
 }
@@ -77,9 +86,13 @@ type Image struct {
 type Info struct {
 	Name, Digest string
 	// Size is that of the unpacked files, including layers that others share.
-	Size     int64
-	Imported bool
-	InUse    bool
+	Size              int64
+	Imported          bool
+	InUse             bool
+	Required, Private bool
+	// Uses counts the holders and plain pulls that asked for the name. An image
+	// that Fetch brought in starts at one.
+	Uses int
 	// CreatedAt is when the image entered the store.
 	CreatedAt, UsedAt time.Time
 }
@@ -88,6 +101,15 @@ type Info struct {
 func CheckReference(ref string) error {
 	_, err := parseReference(ref)
 	return err
+}
+
+// CanonicalName returns the spelling of an image's name that Info has.
+func CanonicalName(ref string) (string, error) {
+	parsed, err := parseReference(ref)
+	if err != nil {
+		return "", err
+	}
+	return parsed.String(), nil
 }
 
 func parseReference(s string) (oci.Reference, error) {

@@ -7,16 +7,12 @@ package link
 
 import (
 	"context"
-	"errors"
 	"io"
 	"iter"
+	"net"
 
 	"github.com/berth/berth/internal/model"
 )
-
-// ErrLogGone says that a node does not have a log: the task never wrote one,
-// or the server has it by now.
-var ErrLogGone = errors.New("the node does not hold this log")
 
 // A Server accepts nodes.
 type Server interface {
@@ -36,30 +32,23 @@ type Session interface {
 	Report(ctx context.Context, report model.Report) error
 	// PutLog returns once the server holds a finished task's log durably.
 	PutLog(ctx context.Context, allocation string, task int, log iter.Seq2[model.LogChunk, error]) error
+	FileSession
 	Close()
 }
 
 // Node is what the server can ask of a node.
 type Node interface {
-	// ReadLog yields a task's log. It may fail with ErrLogGone at any point.
-	ReadLog(ctx context.Context, request LogRequest) iter.Seq2[model.LogChunk, error]
+	// ReadLog yields a task's log. It may fail with model.ErrLogGone at any point.
+	ReadLog(ctx context.Context, request model.LogRequest) iter.Seq2[model.LogChunk, error]
 	// HoldLogs treats each task that begins before release is called as if a
 	// lossless reader had its log open, until one really does.
 	HoldLogs(allocation string) (release func())
+	// Dial connects to a TCP port of a running task. The error matches
+	// syscall.ECONNREFUSED if nothing listens there.
+	Dial(ctx context.Context, allocation string, task int, port uint16) (net.Conn, error)
 	Images
-}
-
-// A LogRequest selects part of a task's log.
-type LogRequest struct {
-	Allocation string
-	Task       int
-	// Offset is where to start, as in model.LogChunk.
-	Offset int64
-	// Follow waits for more until the task has ended.
-	Follow bool
-	// Lossless makes the task wait for this reader rather than drop output
-	// that it has not read.
-	Lossless bool
+	Volumes
+	Stockist
 }
 
 // Images manages a node's image cache.
@@ -70,7 +59,7 @@ type Images interface {
 	ImportImage(ctx context.Context, name string, archive io.Reader) (model.Image, error)
 	ListImages(ctx context.Context) ([]model.Image, error)
 	RemoveImage(ctx context.Context, name string) error
-	// PruneImages removes the pulled images that are not in use, and with all
-	// the imported ones too.
+	// PruneImages removes the pulled images that are neither in use nor required,
+	// and with all the imported ones too.
 	PruneImages(ctx context.Context, all bool) (removed []model.Image, freed int64, err error)
 }

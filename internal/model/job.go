@@ -1,6 +1,9 @@
 package model
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // The namespace and the pool that work belongs to unless it names others.
 const (
@@ -11,18 +14,23 @@ const (
 // JobPhase is where a job stands.
 type JobPhase string
 
-// A job moves between queued and running until it reaches one of the others.
+// A job may first await its definition, then moves between queued and running,
+// may deliver its result, and ends in one of the last four.
 const (
-	JobQueued    JobPhase = "queued"
-	JobRunning   JobPhase = "running"
-	JobSucceeded JobPhase = "succeeded"
-	JobFailed    JobPhase = "failed"
-	JobStopped   JobPhase = "stopped"
-	JobTimedOut  JobPhase = "timed-out"
+	JobAwaiting   JobPhase = "awaiting-definition"
+	JobQueued     JobPhase = "queued"
+	JobRunning    JobPhase = "running"
+	JobDelivering JobPhase = "delivering"
+	JobSucceeded  JobPhase = "succeeded"
+	JobFailed     JobPhase = "failed"
+	JobStopped    JobPhase = "stopped"
+	JobTimedOut   JobPhase = "timed-out"
 )
 
 // Ended reports whether the phase is final.
-func (p JobPhase) Ended() bool { return p != JobQueued && p != JobRunning }
+func (p JobPhase) Ended() bool {
+	return p == JobSucceeded || p == JobFailed || p == JobStopped || p == JobTimedOut
+}
 
 // Exit codes of a job that do not come from one of its tasks.
 const (
@@ -39,8 +47,18 @@ type Job struct {
 	Name    string `json:"name,omitempty"`
 	Demand  Demand `json:"demand"`
 	Retries int    `json:"retries,omitempty"`
+	// QueueTimeout, unless zero, bounds each wait for a node or a definition.
+	QueueTimeout time.Duration `json:"queueTimeout,omitempty"`
+	// Send and Receive are the modes of the plan's Logistics.
+	Send    TransferMode `json:"send,omitempty"`
+	Receive TransferMode `json:"receive,omitempty"`
 
 	Phase JobPhase `json:"phase"`
+	// Since is when the job entered its phase.
+	Since time.Time `json:"since,omitzero"`
+	// Verdict is the phase in which a job that is delivering will end.
+	Verdict JobPhase   `json:"verdict,omitempty"`
+	Errors  []JobError `json:"errors,omitempty"`
 	// Reason says in words why the job waits or ended as it did.
 	Reason string `json:"reason,omitempty"`
 	// Cause is set if the job, or its last attempt, was ended early.
@@ -69,4 +87,27 @@ type Demand struct {
 	Resources Resources `json:"resources"`
 	// Capabilities must all be among the node's.
 	Capabilities []Capability `json:"capabilities,omitempty"`
+	GPU          *GPUDemand   `json:"gpu,omitempty"`
+}
+
+// Equal reports whether two demands ask for the same.
+func (d Demand) Equal(o Demand) bool {
+	sameGPUs := d.GPU == o.GPU ||
+		d.GPU != nil && o.GPU != nil && d.GPU.Count == o.GPU.Count && d.GPU.VRAM == o.GPU.VRAM && slices.Equal(d.GPU.CUDA, o.GPU.CUDA)
+	return sameGPUs && d.Pool == o.Pool && d.Resources == o.Resources && slices.Equal(d.Capabilities, o.Capabilities)
+}
+
+// Why is the job's Reason, with what it waits for while it delivers its result.
+func (j *Job) Why() string {
+	waiting := "posting its result, as its logistics say"
+	switch {
+	case j.Phase != JobDelivering:
+		return j.Reason
+	case j.Receive == TransferListen:
+		waiting = "waiting for its result to be read; `berth job result` does so"
+	}
+	if j.Reason != "" {
+		return j.Reason + "; " + waiting
+	}
+	return waiting
 }

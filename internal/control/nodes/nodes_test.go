@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/berth/berth/internal/control/files"
 	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
@@ -24,13 +25,13 @@ func (memory) Commit(context.Context, model.Changes) error   { return nil }
 
 // A logNode serves some chunks of any log, and then fails.
 type logNode struct {
-	link.Images
+	link.Node
 	log iter.Seq2[model.LogChunk, error]
 }
 
 func (logNode) HoldLogs(string) func() { return func() {} }
 
-func (n logNode) ReadLog(context.Context, link.LogRequest) iter.Seq2[model.LogChunk, error] {
+func (n logNode) ReadLog(context.Context, model.LogRequest) iter.Seq2[model.LogChunk, error] {
 	return n.log
 }
 
@@ -60,7 +61,11 @@ func connect(t *testing.T, node link.Node) (*Registry, link.Session) {
 			t.Error(err)
 		}
 	})
-	r := NewRegistry(l, nil, blob.Dir(t.TempDir()))
+	uploads, err := files.Open(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := NewRegistry(l, nil, blob.Dir(t.TempDir()), uploads, model.Ingress{})
 	session, err := r.Connect(t.Context(), model.Node{ID: "n"}, node)
 	if err != nil {
 		t.Fatal(err)
@@ -69,7 +74,7 @@ func connect(t *testing.T, node link.Node) (*Registry, link.Session) {
 }
 
 func read(t *testing.T, r *Registry, a model.Allocation) (text string, err error) {
-	for chunk, err := range r.ReadLog(t.Context(), a, link.LogRequest{}) {
+	for chunk, err := range r.ReadLog(t.Context(), a, model.LogRequest{}) {
 		if err != nil {
 			return text, err
 		}
@@ -80,7 +85,7 @@ func read(t *testing.T, r *Registry, a model.Allocation) (text string, err error
 
 func TestReadGoesOnFromTheServersCopy(t *testing.T) {
 	for _, before := range [][]string{{}, {"one "}, {"one ", "tw"}, {"one two three"}} {
-		r, session := connect(t, logNode{log: chunks(link.ErrLogGone, before...)})
+		r, session := connect(t, logNode{log: chunks(model.ErrLogGone, before...)})
 		if err := session.PutLog(t.Context(), "mine", 0, chunks(nil, "one ", "two ", "three")); err != nil {
 			t.Fatal(err)
 		}

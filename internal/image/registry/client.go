@@ -4,8 +4,8 @@
 // because its remote package neither resumes nor times out a download, and
 // retries where a caller with a cache would rather hear at once.
 //
-// Nothing goes in clear beyond loopback, and no error holds a credential, the
-// query of a URL, or the body of a response.
+// Nothing goes in clear beyond loopback, except to a mirror with an http URL. No
+// error holds a credential, the query of a URL, or the body of a response.
 package registry
 
 import (
@@ -14,13 +14,13 @@ import (
 	"encoding/hex"
 	"fmt"
 	"maps"
-	"net"
 	"net/http"
 	"sync"
 	"time"
 
 	"github.com/berth/berth/internal/image/oci"
 	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/outbound"
 )
 
 // How long a login is used again, which saves two round trips of three.
@@ -28,8 +28,8 @@ const loginLifetime = 5 * time.Minute
 
 // A Client keeps connections and logins. Set its fields before the first use.
 type Client struct {
-	// Transport carries every request.
-	Transport *http.Transport
+	// Home carries the requests to a registry's own host, and Away the others.
+	Home, Away http.RoundTripper
 	// Stall is how long an answer may bring nothing.
 	Stall time.Duration
 
@@ -40,28 +40,23 @@ type Client struct {
 type repositoryKey struct {
 	registry, path string
 	credential     model.Credential
+	// mirror says that registry is a Mirror's host, and plain that its URL is http.
+	mirror, plain bool
 }
 
-// NewClient returns a client that honours the proxy variables.
-func NewClient() *Client {
-	return &Client{
-		Transport: &http.Transport{
-			Proxy:               http.ProxyFromEnvironment,
-			DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-			TLSHandshakeTimeout: 10 * time.Second,
-			IdleConnTimeout:     90 * time.Second,
-			MaxIdleConnsPerHost: 16,
-			// Digests are of the bytes as stored. HTTP/2 stays off, so that
-			// parallel downloads have a connection each.
-			DisableCompression: true,
-		},
-		Stall:        30 * time.Second,
-		repositories: map[repositoryKey]*Repository{},
-	}
+// NewClient returns a client that reaches registries as the policy says.
+func NewClient(policy *outbound.Policy) *Client {
+	c := &Client{Stall: 30 * time.Second, repositories: map[repositoryKey]*Repository{}}
+	c.Home, c.Away = policy.RegistryTransports()
+	return c
 }
 
 // Close drops the idle connections.
-func (c *Client) Close() { c.Transport.CloseIdleConnections() }
+func (c *Client) Close() {
+	for _, t := range []http.RoundTripper{c.Home, c.Away} {
+		(&http.Client{Transport: t}).CloseIdleConnections()
+	}
+}
 
 // Repository returns ref's repository, as seen with the first of credentials
 // that is for its registry. It makes no request.
@@ -74,6 +69,10 @@ func (c *Client) Repository(ref oci.Reference, credentials []model.Credential) *
 			break
 		}
 	}
+	return c.repository(key)
+}
+
+func (c *Client) repository(key repositoryKey) *Repository {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	maps.DeleteFunc(c.repositories, func(_ repositoryKey, r *Repository) bool { return time.Since(r.created) > loginLifetime })

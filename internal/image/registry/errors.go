@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
 	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/outbound"
 )
 
 // A failure keeps none of its cause, whose text may hold secrets.
@@ -45,11 +46,13 @@ func Down(err error) bool {
 func (r *Repository) explain(err error) error {
 	f := &failure{}
 	if e, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		f.text = fmt.Sprintf("has a certificate that this machine does not trust (%v); add its CA to the system's certificates", e.Err)
+		f.text = fmt.Sprintf("has a certificate that this machine does not trust (%v); add its CA with the server's ca-file setting, or to the system's certificates", e.Err)
 	} else if e, ok := errors.AsType[*transport.Error](err); ok {
 		f.status = e.StatusCode
 		f.down = f.status >= 500 || f.status == http.StatusTooManyRequests || f.status == http.StatusRequestTimeout
 		f.text = fmt.Sprintf("answered %d %s%s", f.status, http.StatusText(f.status), r.advice(f.status))
+	} else if e, ok := errors.AsType[networkError](err); ok && errors.Is(e, outbound.ErrRefused) {
+		f.text = "leads to a closed address: " + r.redact(e)
 	} else if errors.Is(err, context.DeadlineExceeded) {
 		f.down, f.text = true, "did not answer in time"
 	} else if e, ok := errors.AsType[networkError](err); ok {
@@ -57,7 +60,11 @@ func (r *Repository) explain(err error) error {
 	} else {
 		f.text = "cannot be used: " + r.redact(err)
 	}
-	f.text = "registry " + r.registry + " " + f.text
+	kind := "registry "
+	if r.mirror {
+		kind = "mirror "
+	}
+	f.text = kind + r.registry + " " + f.text
 	return f
 }
 
@@ -65,6 +72,8 @@ func (r *Repository) advice(status int) string {
 	anonymous := r.credential == model.Credential{}
 	refused := status == http.StatusUnauthorized || status == http.StatusForbidden
 	switch {
+	case r.mirror:
+		return ""
 	case refused && anonymous:
 		return fmt.Sprintf("; check the image's name and, if it is private, give the op `authentication` or run `docker login %s`", r.registry)
 	case refused:

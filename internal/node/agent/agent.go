@@ -5,6 +5,7 @@ package agent
 import (
 	"context"
 	"iter"
+	"net"
 	"os"
 	"slices"
 	"sync"
@@ -29,6 +30,7 @@ func (a *Agent) Run(ctx context.Context, session link.Session) error {
 	defer running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	running.Go(func() { a.stock.Run(ctx) })
 	for first := true; ; first = false {
 		assignments, err := session.Assignments(ctx)
 		if ctx.Err() != nil {
@@ -62,7 +64,7 @@ func (a *Agent) Run(ctx context.Context, session link.Session) error {
 // discardStrays removes what belongs to allocations that are not this node's.
 // One that cannot be removed does not keep the others from running.
 func (a *Agent) discardStrays(assigned []model.Allocation) {
-	found := slices.Concat(a.host.Network.Networks(), a.host.Images.Holders())
+	found := slices.Concat(a.host.Network.Networks(), a.host.Images.Holders(), a.host.Downloads.Holders(), a.host.Files.Holders())
 	entries, _ := os.ReadDir(a.host.Dir)
 	for _, entry := range entries {
 		found = append(found, entry.Name())
@@ -83,8 +85,13 @@ func (a *Agent) discardStrays(assigned []model.Allocation) {
 }
 
 // ReadLog implements link.Node.
-func (a *Agent) ReadLog(ctx context.Context, request link.LogRequest) iter.Seq2[model.LogChunk, error] {
+func (a *Agent) ReadLog(ctx context.Context, request model.LogRequest) iter.Seq2[model.LogChunk, error] {
 	return a.host.ReadLog(ctx, request)
+}
+
+// Dial implements link.Node.
+func (a *Agent) Dial(ctx context.Context, allocation string, task int, port uint16) (net.Conn, error) {
+	return a.host.Network.Dial(ctx, allocation, task, port)
 }
 
 // HoldLogs implements link.Node.

@@ -45,7 +45,10 @@ type Spec struct {
 	// Init runs Args under an init that forwards signals and reaps orphans.
 	Init bool
 
-	Volumes []Volume
+	Volumes  []Volume
+	Overlays []Overlay
+	// Devices are CDI names.
+	Devices []string
 	// ScratchVolumes are paths that get a volume for the life of the task.
 	ScratchVolumes []string
 	SharedMemory   int64
@@ -61,7 +64,28 @@ type Spec struct {
 
 // A Volume is a directory of the host. If it is empty, it is first filled with
 // what the image has at Path.
-type Volume struct{ Source, Path string }
+type Volume struct {
+	Source, Path string
+	ReadOnly     bool
+	// AsIs mounts Source, which may then be a file, without filling it.
+	AsIs bool
+	// OpenIfNew gives a volume that is still empty to the task's user.
+	OpenIfNew bool
+	// Shared lets the task's user change all that Source holds.
+	Shared bool
+	// Output, if set, is a directory inside that is made for the task's user if need be.
+	Output string
+}
+
+// An Overlay shows directories of the host, merged, at Path. They are never
+// changed: what a task writes to a Writable one goes with the task.
+type Overlay struct {
+	// Layers name directories under Root, top first.
+	Root     string
+	Layers   []string
+	Path     string
+	Writable bool
+}
 
 // Supervision is what holds for a task even while the node's agent is down.
 type Supervision struct {
@@ -80,8 +104,9 @@ type Supervision struct {
 type Status struct {
 	// StartedAt is zero until the task's command has first run.
 	StartedAt time.Time `json:"startedAt,omitzero"`
-	PID       int       `json:"pid,omitempty"`
-	Restarts  int       `json:"restarts,omitempty"`
+	// PID is zero again while the task waits to be restarted.
+	PID      int `json:"pid,omitempty"`
+	Restarts int `json:"restarts,omitempty"`
 
 	// Exited is final: no restart follows.
 	Exited   bool      `json:"exited,omitempty"`

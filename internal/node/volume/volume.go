@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -94,4 +95,55 @@ func isEmpty(root *os.Root) (bool, error) {
 		return true, nil
 	}
 	return false, err
+}
+
+// GiveIfEmpty makes a user the owner of a volume that has nothing in it.
+func GiveIfEmpty(volume string, uid, gid int) error {
+	root, err := os.OpenRoot(volume)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	if empty, err := isEmpty(root); err != nil || !empty {
+		return err
+	}
+	return root.Chown(".", uid, gid)
+}
+
+// MakeDir makes a directory inside a volume, and those above it. What it makes is
+// the user's. It fails for what Walk could not enter.
+func MakeDir(volume, relative string, uid, gid int) error {
+	if relative != "." {
+		if err := makeMissing(volume, relative, uid, gid); err != nil {
+			return err
+		}
+	}
+	return Walk(volume, relative, func(e Entry) error {
+		if !e.Info.IsDir() {
+			return errors.New("it is a file")
+		}
+		return fs.SkipAll
+	})
+}
+
+func makeMissing(volume, relative string, uid, gid int) error {
+	root, err := os.OpenRoot(volume)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	var name string
+	for part := range strings.SplitSeq(relative, "/") {
+		name = filepath.Join(name, part)
+		if _, err := root.Lstat(name); err == nil {
+			continue
+		}
+		if err = root.Mkdir(name, 0o755); err == nil {
+			err = root.Lchown(name, uid, gid)
+		}
+		if err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+	}
+	return nil
 }
