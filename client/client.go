@@ -31,6 +31,7 @@ type Client struct {
 	Server    berthv1connect.ServerServiceClient
 	Endpoints berthv1connect.EndpointServiceClient
 	Files     berthv1connect.FileServiceClient
+	Nodes     berthv1connect.NodeServiceClient
 	Pools     berthv1connect.PoolServiceClient
 	Tokens    berthv1connect.TokenServiceClient
 
@@ -65,6 +66,7 @@ func New(c Config) (*Client, error) {
 		Server:    berthv1connect.NewServerServiceClient(httpClient, base, plain),
 		Endpoints: berthv1connect.NewEndpointServiceClient(&http.Client{Transport: duplex}, base, plain),
 		Files:     berthv1connect.NewFileServiceClient(httpClient, base, plain),
+		Nodes:     berthv1connect.NewNodeServiceClient(httpClient, base, plain),
 		Pools:     berthv1connect.NewPoolServiceClient(httpClient, base, plain),
 		Tokens:    berthv1connect.NewTokenServiceClient(httpClient, base, plain),
 		transport: transport,

@@ -112,6 +112,8 @@ type Settings struct {
 	// Network is "none", "private" or empty.
 	Network string
 	Pool    string
+	// OnLost is "keep", "fence" or empty.
+	OnLost string
 }
 
 // OpSettings bound one op. A zero field is not set.

@@ -31,10 +31,10 @@ func nodeDir(home string) string { return filepath.Join(home, "node") }
 
 func (machine) Enter(home string) error { return agent.Enter(nodeDir(home)) }
 
-func gpuConfig(c cli.ServerConfig) gpu.Config { return gpu.Config{Offer: c.GPUs, SpecDirs: c.CDIDirs} }
+func gpuConfig(c cli.NodeConfig) gpu.Config { return gpu.Config{Offer: c.GPUs, SpecDirs: c.CDIDirs} }
 
 func (machine) Inspect(ctx context.Context, c cli.ServerConfig) []cli.Finding {
-	return findings(agent.Inspect(ctx, gpuConfig(c)))
+	return findings(agent.Inspect(ctx, gpuConfig(c.NodeConfig)))
 }
 
 func (machine) Try(ctx context.Context, scratch, runtime string) []cli.Finding {

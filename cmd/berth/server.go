@@ -23,16 +23,13 @@ import (
 	"github.com/berth/berth/internal/control/nodes"
 	"github.com/berth/berth/internal/control/pools"
 	"github.com/berth/berth/internal/gateway"
+	"github.com/berth/berth/internal/link/remote"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/agent"
-	"github.com/berth/berth/internal/node/download"
 	"github.com/berth/berth/internal/outbound"
 	"github.com/berth/berth/internal/store"
 	"github.com/berth/berth/internal/store/blob"
 )
-
-// localNode is the id of the node inside the server.
-const localNode = "local"
 
 // A server starts its parts from the store upwards, and stops them in reverse.
 type server struct {
@@ -54,13 +51,13 @@ func (machine) Serve(ctx context.Context, config cli.ServerConfig) (err error) {
 	syscall.Umask(0o022) // whatever the shell had that happened to start us
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	s := &server{config: config, log: slog.New(slog.NewTextHandler(os.Stderr, nil)), stop: stop}
+	s := &server{config: config, log: newLog(), stop: stop}
 	defer func() {
 		for _, undo := range slices.Backward(s.undo) {
 			err = errors.Join(err, undo())
 		}
 	}()
-	for _, start := range []func(context.Context) error{s.openMachine, s.startControl, s.startNode, s.startListeners} {
+	for _, start := range []func(context.Context) error{s.openMachine, s.startControl, s.startNode, s.startControllers, s.startListeners} {
 		if err := start(ctx); err != nil {
 			return err
 		}
@@ -80,21 +77,16 @@ func (s *server) path(name string) string { return filepath.Join(s.config.Home, 
 // down what entering it has set up.
 func (s *server) openMachine(ctx context.Context) (err error) {
 	c := s.config
-	if err := errors.Join(os.MkdirAll(s.path(""), 0o700), os.MkdirAll(nodeDir(c.Home), 0o700)); err != nil {
+	if !c.NoNode {
+		if s.node, err = openNode(ctx, model.LocalNode, nodeDir(c.Home), c.NodeConfig, s.log); err != nil {
+			return err
+		}
+		s.undo = append(s.undo, s.node.Close)
+	}
+	if err := os.MkdirAll(s.path(""), 0o700); err != nil {
 		return err
 	}
-	s.node, err = agent.Open(ctx, agent.Config{
-		ID: localNode, Dir: nodeDir(c.Home), Runtime: c.Runtime, LogLimit: c.LogLimit,
-		Capacity: model.Resources{MilliCPU: c.MilliCPU, Memory: c.Memory}, GPUs: gpuConfig(c),
-		Outbound: outbound.Config{Allow: c.AllowOutbound, CAFiles: c.CAFiles},
-		Sources:  download.Sources{HuggingFace: c.HuggingFace, Ollama: c.Ollama, S3: c.S3},
-		Mirrors:  c.Mirrors, MinFreeDisk: c.MinFreeDisk, Log: s.log,
-	})
-	if err != nil {
-		return err
-	}
-	s.undo = append(s.undo, s.node.Close)
-	if s.outbound, err = outbound.New(outbound.Config{Allow: c.AllowOutbound, CAFiles: c.CAFiles}); err != nil {
+	if s.outbound, err = outbound.New(outboundConfig(c.NodeConfig)); err != nil {
 		return err
 	}
 	if s.listeners, err = listen(c); err != nil {
@@ -123,7 +115,21 @@ func (s *server) startControl(ctx context.Context) (err error) {
 	if api.Authority, err = authority.Open(ctx, s.store); err != nil {
 		return err
 	}
-	api.Nodes = nodes.NewRegistry(s.ledger, s.store, blob.Dir(s.path("logs")), api.Files, s.listeners.ingress(s.config))
+	if err := s.ledger.Commit(ctx, nodes.Restart); err != nil {
+		return err
+	}
+	registry := nodes.Config{
+		Ledger: s.ledger, Store: s.store, Logs: blob.Dir(s.path("logs")), Files: api.Files, Ingress: s.listeners.ingress(s.config),
+		Grace: s.config.NodeGrace, Log: s.log,
+		Brief: func(ctx context.Context, node string) error { return api.Pools.Brief(ctx, node) },
+	}
+	if s.node != nil {
+		registry.Own = model.LocalNode
+	}
+	api.Nodes = nodes.NewRegistry(registry)
+	api.Registrar = &nodes.Registrar{
+		Ledger: s.ledger, Authority: api.Authority, Addresses: s.listeners.addresses(s.config.Advertise), CertificateLife: s.config.NodeCertificateLife,
+	}
 	api.Jobs = &jobs.Service{Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Files: api.Files, Now: time.Now}
 	api.Endpoints = &endpoints.Service{Ledger: s.ledger, Store: s.store, Jobs: api.Jobs, Nodes: api.Nodes}
 	api.Pools = &pools.Service{Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Describe: download.Describe}
@@ -134,12 +140,15 @@ func (s *server) startControl(ctx context.Context) (err error) {
 }
 
 func (s *server) startNode(ctx context.Context) error {
+	if s.node == nil {
+		return nil
+	}
 	session, err := s.node.Connect(ctx, s.api.Nodes)
 	if err != nil {
 		return err
 	}
-	// Before the node runs, since a queued job may need the pool's credentials.
-	if err := s.api.Pools.Announce(ctx); err != nil {
+	// Before any command can ask after the pool.
+	if err := s.api.Pools.Brief(ctx, model.LocalNode); err != nil {
 		session.Close()
 		return err
 	}
@@ -151,6 +160,11 @@ func (s *server) startNode(ctx context.Context) error {
 		s.api.Nodes.AwaitCleanUp(context.WithoutCancel(ctx))
 		return nil
 	})
+	return nil
+}
+
+func (s *server) startControllers(ctx context.Context) error {
+	s.background(s.api.Nodes.Run)
 	courier, err := jobs.NewCourier(ctx, s.store, s.outbound.Client())
 	if err != nil {
 		return err
@@ -167,9 +181,11 @@ func (s *server) startListeners(context.Context) error {
 		return err
 	}
 	if api.Process.GatewayURL = s.listeners.gatewayURL(); api.Process.GatewayURL != "" {
+		nodes := &remote.Server{Nodes: api.Nodes, Registrar: api.Registrar, Addresses: api.Registrar.Addresses, Log: s.log}
 		s.background(func(ctx context.Context) error {
 			return gateway.Serve(ctx, s.listeners.gateway, gateway.Config{
 				Endpoints: api.Endpoints, Access: api.Access, Domain: c.Domain, TLS: secure, Log: s.log,
+				Link: &gateway.Link{Protocol: remote.Protocol, TLS: api.Authority.LinkTLS(), Serve: nodes.Serve},
 			})
 		})
 	}

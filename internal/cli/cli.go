@@ -80,7 +80,7 @@ func (a *app) rootCommand() *cobra.Command {
 	}
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(a.runCommand(), a.validateCommand(), a.jobCommand(), a.imageCommand(),
-		a.volumeCommand(), a.poolCommand(), a.tokenCommand(), a.serverCommand(), a.doctorCommand(), &cobra.Command{
+		a.volumeCommand(), a.nodeCommand(), a.agentCommand(), a.poolCommand(), a.tokenCommand(), a.serverCommand(), a.doctorCommand(), &cobra.Command{
 			Use:   "version",
 			Short: "Print the version",
 			Args:  argCount(0, 0),

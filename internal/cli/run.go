@@ -33,6 +33,7 @@ type runFlags struct {
 	pids                       int64
 	timeout                    time.Duration
 	retries                    int32
+	onLost                     string
 	failFast, noInit, detach   bool
 	asJSON                     *outputFlag
 	files                      fileFlags
@@ -79,6 +80,7 @@ stopped, and 125 if Berth refused it or failed.`,
 	flags.Int64Var(&f.pids, "pids", 0, "limit on each op's processes and threads")
 	flags.Var((*durationFlag)(&f.timeout), "timeout", "time limit, such as 10m, not counting time in the queue")
 	flags.Int32Var(&f.retries, "retries", 0, "run a job that fails again, up to this many times")
+	flags.StringVar(&f.onLost, "on-lost", "", "if its node is cut off from the server: keep running (the default), or fence to be killed before any retry")
 	flags.BoolVar(&f.failFast, "fail-fast", false, "stop the job when an op fails")
 	flags.BoolVar(&f.noInit, "no-init", false, "run each command as PID 1, without Berth's init")
 	flags.StringVar(&f.network, "network", "", "private (the default), or none for only a loopback interface")
@@ -273,7 +275,7 @@ func (f *runFlags) options(cmd *cobra.Command) (*berthv1.JobOptions, error) {
 		Limits:  &berthv1.Limits{CpuMillis: int64(f.cpu), MemoryBytes: int64(f.memory), Pids: f.pids},
 		Timeout: durationpb.New(f.timeout),
 		Gpus:    f.gpus, VramBytes: int64(f.vram), QueueTimeout: durationpb.New(f.queueTimeout),
-		FailFast: f.failFast, NoInit: f.noInit, Network: f.network, Pool: f.pool,
+		FailFast: f.failFast, NoInit: f.noInit, Network: f.network, Pool: f.pool, OnLost: f.onLost,
 	}
 	for name, zero := range map[string]bool{
 		"memory": f.memory == 0, "pids": f.pids == 0, "timeout": f.timeout == 0,

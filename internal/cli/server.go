@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +31,8 @@ type Machine interface {
 	Enter(home string) error
 	// Serve runs a server until the context ends or it is told to stop.
 	Serve(ctx context.Context, config ServerConfig) error
+	// Work runs an agent until the context ends or the node is removed.
+	Work(ctx context.Context, config AgentConfig) error
 	// Inspect reports on the machine without running a container, and Try by
 	// running one from a scratch directory, which must have been entered.
 	Inspect(ctx context.Context, config ServerConfig) []Finding
@@ -67,11 +68,7 @@ func (a *app) serve(ctx context.Context, settings *settings, background bool) er
 	if err != nil {
 		return err
 	}
-	lock, err := h.lock(serverLock, false)
-	for deadline := time.Now().Add(lockPatience); errors.Is(err, errLocked) && time.Now().Before(deadline); {
-		time.Sleep(startPoll)
-		lock, err = h.lock(serverLock, false)
-	}
+	lock, err := h.lockPatiently(serverLock)
 	if errors.Is(err, errLocked) {
 		return fmt.Errorf("a server is already running in %s; `berth server stop` ends it", h)
 	}
@@ -79,14 +76,25 @@ func (a *app) serve(ctx context.Context, settings *settings, background bool) er
 		return err
 	}
 	defer lock.Close()
-	if err := a.Machine.Enter(string(h)); err != nil {
-		return err
+	if !config.NoNode {
+		if err := a.Machine.Enter(string(h)); err != nil {
+			return err
+		}
 	}
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	defer os.Remove(h.path(socketFile))
 	config.Home, config.URL, config.Listen = string(h), h.url(), h.listen
 	return a.Machine.Serve(ctx, config)
+}
+
+func (h home) lockPatiently(name string) (*os.File, error) {
+	lock, err := h.lock(name, false)
+	for deadline := time.Now().Add(lockPatience); errors.Is(err, errLocked) && time.Now().Before(deadline); {
+		time.Sleep(startPoll)
+		lock, err = h.lock(name, false)
+	}
+	return lock, err
 }
 
 // ownHome creates the home and pins it in the environment, since a process that
@@ -114,35 +122,6 @@ type statusView struct {
 	Nodes       []nodeView `json:"nodes"`
 }
 
-type nodeView struct {
-	ID           string        `json:"id"`
-	Pool         string        `json:"pool"`
-	Runtime      string        `json:"runtime"`
-	Capabilities []string      `json:"capabilities"`
-	Capacity     resourcesView `json:"capacity"`
-	Booked       resourcesView `json:"booked"`
-	GPUs         []gpuView     `json:"gpus"`
-	CUDA         string        `json:"cuda,omitempty"`
-}
-
-type gpuView struct {
-	ID        string `json:"id"`
-	Model     string `json:"model"`
-	VRAMBytes int64  `json:"vram_bytes"`
-	Job       string `json:"job"`
-}
-
-func describeGPU(g *berthv1.Gpu) string {
-	text := g.GetId()
-	if g.GetModel() != "" {
-		text += ", " + g.GetModel()
-	}
-	if g.GetVramBytes() > 0 {
-		text += ", " + formatBytes(g.GetVramBytes())
-	}
-	return text + ": " + cmp.Or(g.GetJob(), "free")
-}
-
 func (a *app) serverStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "status", Short: "Show the server, or fail if none is ready", Args: argCount(0, 0)}
 	asJSON := addOutputFlag(cmd)
@@ -157,26 +136,19 @@ func (a *app) serverStatusCommand() *cobra.Command {
 		}
 		view := statusView{
 			PID: s.GetPid(), URL: s.GetUrl(), Version: s.GetVersion(), ActiveJobs: s.GetActiveJobs(), Allocations: s.GetAllocations(),
-			GatewayURL: s.GetGatewayUrl(), NosanaURL: s.GetNosanaUrl(), NodeAddress: s.GetNodeAddress(),
+			GatewayURL: s.GetGatewayUrl(), NosanaURL: s.GetNosanaUrl(), NodeAddress: s.GetNodeAddress(), Nodes: []nodeView{},
 		}
 		rows := [][]string{
 			{"URL:", view.URL}, {"Gateway:", view.GatewayURL}, {"Nosana API:", view.NosanaURL}, {"Node address:", view.NodeAddress},
 			{"PID:", fmt.Sprint(view.PID)}, {"Version:", view.Version}, {"Active jobs:", fmt.Sprint(view.ActiveJobs)},
 		}
 		for _, n := range s.GetNodes() {
-			node := nodeView{
-				ID: n.GetId(), Pool: n.GetPool(), Runtime: n.GetRuntime(), Capabilities: append([]string{}, n.GetCapabilities()...),
-				Capacity: newResourcesView(n.GetCpuMillis(), n.GetMemoryBytes()),
-				Booked:   newResourcesView(n.GetBookedCpuMillis(), n.GetBookedMemoryBytes()),
-			}
-			node.GPUs, node.CUDA = []gpuView{}, n.GetCuda()
-			rows = append(rows, []string{"Runtime:", node.Runtime}, []string{"Enforces:", strings.Join(node.Capabilities, ", ")},
-				[]string{"Booked:", fmt.Sprintf("%s of %s", node.Booked, node.Capacity)}, []string{"CUDA:", node.CUDA})
-			for _, g := range n.GetGpus() {
-				node.GPUs = append(node.GPUs, gpuView{g.GetId(), g.GetModel(), g.GetVramBytes(), g.GetJob()})
-				rows = append(rows, []string{"GPU:", describeGPU(g)})
-			}
-			view.Nodes = append(view.Nodes, node)
+			view.Nodes = append(view.Nodes, newNodeView(n))
+		}
+		if len(view.Nodes) == 1 {
+			rows = append(rows, view.Nodes[0].machineRows()...)
+		} else {
+			rows = append(rows, []string{"Nodes:", fmt.Sprintf("%d; see `berth node ls`", len(view.Nodes))})
 		}
 		if *asJSON {
 			return writeJSON(a.Stdout, view)

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -20,8 +21,10 @@ import (
 const (
 	settingsFile = "settings.yaml"
 
-	defaultLogLimit = 64 << 20
-	minLogLimit     = 1 << 20
+	defaultLogLimit    = 64 << 20
+	minLogLimit        = 1 << 20
+	minNodeGrace       = 5 * time.Second
+	minCertificateLife = 10 * time.Second
 	// backgroundIdleExit applies to a server that a command started.
 	backgroundIdleExit = 30 * time.Minute
 )
@@ -35,16 +38,24 @@ type ServerConfig struct {
 	Listen func() (net.Listener, error)
 
 	// The rest is as the flags' help says.
-	Runtime                                 string
-	LogLimit, MilliCPU, Memory, MinFreeDisk int64
-	GPUs, CDIDirs                           []string
-	IdleExit                                time.Duration
+	NodeConfig
+	NoNode                         bool
+	IdleExit                       time.Duration
+	Advertise                      []string
+	NodeGrace, NodeCertificateLife time.Duration
 
 	GatewayAddress, Domain, TLSCert, TLSKey string
 	PublicPort                              int
 	NosanaAddress                           string
 	NosanaCleartext, NosanaAnyMessage       bool
 	NosanaOwnerKeys                         []string
+}
+
+// NodeConfig is what a server's own node and an agent have in common.
+type NodeConfig struct {
+	Runtime                                 string
+	LogLimit, MilliCPU, Memory, MinFreeDisk int64
+	GPUs, CDIDirs                           []string
 
 	AllowOutbound, CAFiles, Mirrors []string
 	HuggingFace, Ollama, S3         string
@@ -52,13 +63,36 @@ type ServerConfig struct {
 
 // settings are the server's flags, which the settings file can also give.
 type settings struct {
-	flags  *pflag.FlagSet
-	config ServerConfig
+	// flags include nodeFlags.
+	flags, nodeFlags *pflag.FlagSet
+	config           ServerConfig
 }
 
+// addSettings adds a server's flags.
 func addSettings(to *pflag.FlagSet) *settings {
-	s := &settings{flags: pflag.NewFlagSet("", pflag.ContinueOnError), config: ServerConfig{LogLimit: defaultLogLimit}}
-	f, c := s.flags, &s.config
+	s := newSettings()
+	to.AddFlagSet(s.flags)
+	return s
+}
+
+// addNodeSettings adds an agent's. The settings file may hold a server's too.
+func addNodeSettings(to *pflag.FlagSet) *settings {
+	s := newSettings()
+	to.AddFlagSet(s.nodeFlags)
+	return s
+}
+
+func newSettings() *settings {
+	s := &settings{flags: pflag.NewFlagSet("", pflag.ContinueOnError), nodeFlags: pflag.NewFlagSet("", pflag.ContinueOnError)}
+	s.nodeFlags.SortFlags = false
+	s.config.NodeConfig.addFlags(s.nodeFlags)
+	s.flags.AddFlagSet(s.nodeFlags)
+	s.config.addFlags(s.flags)
+	return s
+}
+
+func (c *NodeConfig) addFlags(f *pflag.FlagSet) {
+	c.LogLimit = defaultLogLimit
 	f.StringVar(&c.Runtime, "runtime", "", "OCI runtime (default: crun if it works here, else runc)")
 	f.Var((*sizeFlag)(&c.LogLimit), "log-limit", "disk space for each op's log")
 	f.Var((*cpuFlag)(&c.MilliCPU), "cpu", "CPUs that jobs may book (default: all)")
@@ -66,9 +100,22 @@ func addSettings(to *pflag.FlagSet) *settings {
 	f.StringSliceVar(&c.GPUs, "gpus", nil, "the `cards` to offer, by index, UUID or CDI name, or none (default: all)")
 	f.StringSliceVar(&c.CDIDirs, "cdi-dir", nil, "`directories` of CDI specs (default: /etc/cdi and /var/run/cdi)")
 	f.Var((*sizeFlag)(&c.MinFreeDisk), "min-free-disk", "evict cached images and downloads to keep this much free (default: a tenth of the disk, at most 10G)")
+	f.StringSliceVar(&c.AllowOutbound, "allow-outbound", nil, "private, link-local or own address `ranges` that jobs' resource and logistics URLs may lead to")
+	f.StringSliceVar(&c.CAFiles, "ca-file", nil, "`files` of certificate authorities to trust for pulls and downloads, beside the system's")
+	f.StringSliceVar(&c.Mirrors, "registry-mirror", nil, "try this `mirror` first: a URL for Docker Hub, or REGISTRY=URL")
+	f.StringVar(&c.HuggingFace, "hf-endpoint", "", "`URL` of Hugging Face (default: $HF_ENDPOINT, else the public one)")
+	f.StringVar(&c.Ollama, "ollama-endpoint", "", "`URL` of Ollama's registry (default: $OLLAMA_REGISTRY, else the public one)")
+	f.StringVar(&c.S3, "s3-endpoint", "", "`URL` of the store for s3:// addresses (default: $AWS_ENDPOINT_URL_S3 or $AWS_ENDPOINT_URL, else AWS)")
+}
+
+func (c *ServerConfig) addFlags(f *pflag.FlagSet) {
+	f.BoolVar(&c.NoNode, "no-node", false, "run no jobs on this machine, which then needs no container runtime")
+	f.StringSliceVar(&c.Advertise, "advertise", nil, "the `addresses`, as HOST or HOST:PORT, at which other machines reach --listen (default: this machine's)")
+	f.DurationVar(&c.NodeGrace, "node-grace", 5*time.Minute, "how long a node may be silent before its jobs count as lost")
+	f.DurationVar(&c.NodeCertificateLife, "node-certificate-life", 90*24*time.Hour, "how long a node's certificate lasts; it is renewed half-way")
 	f.DurationVar(&c.IdleExit, "idle-exit", 0, "exit after this long with nothing to do (default: never, or 30m in the background with no listener)")
 
-	f.StringVar(&c.GatewayAddress, "listen", "", "serve jobs' endpoints over TLS on this `address`, such as 127.0.0.1:8443")
+	f.StringVar(&c.GatewayAddress, "listen", "", "serve nodes and jobs' endpoints over TLS on this `address`, such as 127.0.0.1:8443")
 	f.StringVar(&c.Domain, "domain", "localhost", "endpoints are host names below this `domain`")
 	f.IntVar(&c.PublicPort, "public-port", 0, "the port in endpoints' URLs, if it is not that of --listen")
 	f.StringVar(&c.TLSCert, "tls-cert", "", "certificate `file` for *.DOMAIN (default: one from Berth's own authority)")
@@ -79,15 +126,6 @@ func addSettings(to *pflag.FlagSet) *settings {
 		"accept Nosana's signed header from this base58 `key`, over the message \"job=ID expires=UNIX_MS\". Until then a captured header can be replayed on that job")
 	f.BoolVar(&c.NosanaAnyMessage, "nosana-any-message", false,
 		"accept a --nosana-owner-key's header over any message, as Nosana's own clients sign. A captured header can be replayed, on any job, for as long as the key is listed")
-
-	f.StringSliceVar(&c.AllowOutbound, "allow-outbound", nil, "private, link-local or own address `ranges` that jobs' resource and logistics URLs may lead to")
-	f.StringSliceVar(&c.CAFiles, "ca-file", nil, "`files` of certificate authorities to trust for pulls and downloads, beside the system's")
-	f.StringSliceVar(&c.Mirrors, "registry-mirror", nil, "try this `mirror` first: a URL for Docker Hub, or REGISTRY=URL")
-	f.StringVar(&c.HuggingFace, "hf-endpoint", "", "`URL` of Hugging Face (default: $HF_ENDPOINT, else the public one)")
-	f.StringVar(&c.Ollama, "ollama-endpoint", "", "`URL` of Ollama's registry (default: $OLLAMA_REGISTRY, else the public one)")
-	f.StringVar(&c.S3, "s3-endpoint", "", "`URL` of the store for s3:// addresses (default: $AWS_ENDPOINT_URL_S3 or $AWS_ENDPOINT_URL, else AWS)")
-	to.AddFlagSet(f)
-	return s
 }
 
 // load reads the settings file for what the flags have not set.
@@ -115,6 +153,14 @@ func (c *ServerConfig) check() error {
 	switch {
 	case c.LogLimit < minLogLimit:
 		return errors.New("log-limit must be at least 1M")
+	case c.NodeGrace < minNodeGrace:
+		return fmt.Errorf("node-grace must be at least %s", minNodeGrace)
+	case c.NodeCertificateLife < minCertificateLife:
+		return fmt.Errorf("node-certificate-life must be at least %s", minCertificateLife)
+	case len(c.Advertise) > 0 && c.GatewayAddress == "":
+		return errors.New("advertise needs listen, whose address it stands for")
+	case slices.ContainsFunc(c.Advertise, notAddress):
+		return fmt.Errorf("advertise takes HOST or HOST:PORT, with no scheme or path, not %q", c.Advertise[slices.IndexFunc(c.Advertise, notAddress)])
 	case c.IdleExit < 0:
 		return errors.New("idle-exit must not be negative")
 	case c.Domain == "" || strings.ContainsFunc(c.Domain, notOfDomain) || net.ParseIP(c.Domain) != nil:
@@ -127,6 +173,20 @@ func (c *ServerConfig) check() error {
 		return fmt.Errorf("public-port must be a port, not %d", c.PublicPort)
 	}
 	return nil
+}
+
+func notAddress(address string) bool {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		host, port = strings.Trim(address, "[]"), "1"
+	}
+	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
+		return true
+	}
+	if ip := net.ParseIP(host); ip != nil {
+		return ip.IsUnspecified()
+	}
+	return host == "" || strings.Trim(strings.ToLower(host), "abcdefghijklmnopqrstuvwxyz0123456789-_.") != ""
 }
 
 func (s *settings) read(path string) error {

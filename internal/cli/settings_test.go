@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/pflag"
@@ -26,13 +27,14 @@ func loadSettings(t *testing.T, file string, background bool, args ...string) (S
 
 func TestFlagsWinOverTheSettingsFileAndThatOverDefaults(t *testing.T) {
 	for file, want := range map[string]ServerConfig{
-		"": {Runtime: "runc", LogLimit: defaultLogLimit, IdleExit: backgroundIdleExit},
-		"runtime: crun\ncpu: 1.5\nmemory: 2G\nlog-limit: 1M\nidle-exit: 0": {Runtime: "runc", LogLimit: 1 << 20, MilliCPU: 1500, Memory: 2 << 30},
+		"": {NodeConfig: NodeConfig{Runtime: "runc", LogLimit: defaultLogLimit}, IdleExit: backgroundIdleExit},
+		"runtime: crun\ncpu: 1.5\nmemory: 2G\nlog-limit: 1M\nidle-exit: 0": {NodeConfig: NodeConfig{Runtime: "runc", LogLimit: 1 << 20, MilliCPU: 1500, Memory: 2 << 30}},
 		"listen: ':1'\ngpus: [1, 2]\nallow-outbound: 10.0.0.0/8,::1": {
-			Runtime: "runc", LogLimit: defaultLogLimit, GatewayAddress: ":1", GPUs: []string{"1", "2"}, AllowOutbound: []string{"10.0.0.0/8", "::1"},
+			GatewayAddress: ":1",
+			NodeConfig:     NodeConfig{Runtime: "runc", LogLimit: defaultLogLimit, GPUs: []string{"1", "2"}, AllowOutbound: []string{"10.0.0.0/8", "::1"}},
 		},
 	} {
-		want.Domain = "localhost"
+		want.Domain, want.NodeGrace, want.NodeCertificateLife = "localhost", 5*time.Minute, 90*24*time.Hour
 		got, err := loadSettings(t, file, true, "--runtime", "runc")
 		if diff := cmp.Diff(want, got); diff != "" || err != nil {
 			t.Errorf("%q: %v (-want +got):\n%s", file, err, diff)

@@ -25,6 +25,8 @@ type Overrides struct {
 	FailFast, NoInit bool
 	Network          model.NetworkMode
 	Pool             string
+	// OnLost is "keep", "fence" or empty.
+	OnLost string
 	// Credentials serve the ops that bring none of their own.
 	Credentials []model.Credential
 	Mounts      []model.Mount
@@ -45,6 +47,7 @@ func (c *compiler) settings(file jobspec.Settings, o Overrides) Compiled {
 			Defaults:    model.Defaults{ForcedEnv: merged(o.Env)},
 			Timeout:     cmp.Or(o.Timeout, file.Timeout),
 			FailFast:    o.FailFast || file.FailFast,
+			Fence:       cmp.Or(o.OnLost, file.OnLost) == "fence",
 			Credentials: o.Credentials,
 			Mounts:      c.mounts(o.Mounts),
 		},
@@ -86,6 +89,9 @@ func (c *compiler) checkOverrides(o Overrides) {
 	}
 	if o.Network != "" && o.Network != NetworkPrivate && o.Network != model.NetworkNone {
 		c.refuse("--network", "must be private or none, not "+quote(string(o.Network)))
+	}
+	if o.OnLost != "" && o.OnLost != "keep" && o.OnLost != "fence" {
+		c.refuse("--on-lost", "must be keep or fence, not "+quote(o.OnLost))
 	}
 	flags := converter{refusals: &c.refusals}
 	flags.env("--env", o.Env)

@@ -45,7 +45,9 @@ type Config struct {
 	// Domain, in lower case, has the endpoints directly below it.
 	Domain string
 	TLS    *tls.Config
-	Log    *slog.Logger
+	// Link, if set, takes the connections of nodes.
+	Link *Link
+	Log  *slog.Logger
 }
 
 // Serve takes a plain TCP listener, and returns nil once the context has ended.
@@ -61,6 +63,9 @@ func Serve(ctx context.Context, listener net.Listener, c Config) error {
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
 		ErrorLog:          log.New(serverLog{c.Log}, "", 0),
+	}
+	if c.Link != nil {
+		c.Link.attach(ctx, server)
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- server.ServeTLS(listener, "", "") }()

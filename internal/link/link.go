@@ -7,28 +7,44 @@ package link
 
 import (
 	"context"
+	"errors"
 	"io"
 	"iter"
 	"net"
+	"time"
 
 	"github.com/berth/berth/internal/model"
+)
+
+var (
+	// ErrBroken says that the link broke during a call, which may be repeated.
+	ErrBroken = errors.New("the link between server and node broke")
+	// ErrStale refuses a report that an allocation runs, when the server has ended it.
+	ErrStale = errors.New("the server has ended this allocation")
+	// ErrRevoked says that a node is not, or no longer, one of the cluster's.
+	ErrRevoked = errors.New("the node is not a member of the cluster")
 )
 
 // A Server accepts nodes.
 type Server interface {
 	// Connect registers the node and lets the server call it until the session
-	// is closed.
+	// is closed. It fails with model.ErrConflict while an earlier session of the
+	// node still answers.
 	Connect(ctx context.Context, node model.Node, calls Node) (Session, error)
 }
 
 // A Session is a node's side of an open link.
 type Session interface {
 	// Assignments first returns all of the node's unreleased allocations. Later
-	// calls wait for those whose generation is new.
-	Assignments(ctx context.Context) ([]model.Allocation, error)
+	// calls wait for those whose generation is new. An error ends the session.
+	Assignments(ctx context.Context) (Assignments, error)
+	// Renew returns how long, from before the call, a fenced allocation's tasks may
+	// run. It fails with ErrStale once the server has ended the allocation.
+	Renew(ctx context.Context, allocation string) (time.Duration, error)
 	// Plan returns the plan of one of the node's allocations.
 	Plan(ctx context.Context, allocation string) (*model.Plan, error)
-	// Report returns once the report is committed, or known to be stale.
+	// Report returns once the report is committed, or known to be a repeat. It
+	// fails with ErrStale for one that has not heard of its allocation's end.
 	Report(ctx context.Context, report model.Report) error
 	// PutLog returns once the server holds a finished task's log durably.
 	PutLog(ctx context.Context, allocation string, task int, log iter.Seq2[model.LogChunk, error]) error
@@ -36,8 +52,17 @@ type Session interface {
 	Close()
 }
 
+// Assignments are allocations that a node has not been told of as they are now.
+type Assignments struct {
+	Allocations []model.Allocation
+	// Whole says that the node has no others, and must remove what it has of them.
+	Whole bool
+}
+
 // Node is what the server can ask of a node.
 type Node interface {
+	// Ping returns nil if the node answers.
+	Ping(ctx context.Context) error
 	// ReadLog yields a task's log. It may fail with model.ErrLogGone at any point.
 	ReadLog(ctx context.Context, request model.LogRequest) iter.Seq2[model.LogChunk, error]
 	// HoldLogs treats each task that begins before release is called as if a

@@ -19,9 +19,14 @@ type Allocation struct {
 	Orders     []Order `json:"orders,omitempty"`
 	Want       Want    `json:"want,omitempty"`
 	Generation int64   `json:"generation"`
+	// Cause is why Want is not WantRun. Empty means CauseOwner.
+	Cause Cause `json:"cause,omitempty"`
 
 	Status Status `json:"status,omitzero"`
 }
+
+// StoppedByOwner reports whether the allocation's owner has asked for its end.
+func (a *Allocation) StoppedByOwner() bool { return a.Want != WantRun && a.Cause == "" }
 
 // Want is the desired state of an allocation. It only rises.
 type Want int

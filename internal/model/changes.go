@@ -1,6 +1,9 @@
 package model
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Changes are what a controller has decided. They take effect together or not
 // at all, and each record replaces the earlier one with its id.
@@ -14,9 +17,13 @@ type Changes struct {
 	Routes      []Route
 	Pools       []Pool
 	Tokens      []Token
+	JoinTokens  []JoinToken
 	// DeletedJobs go with their plans, allocations, routes and events.
 	DeletedJobs   []string
 	DeletedTokens []string
+	// DeletedNodes must have no allocation that is not released.
+	DeletedNodes      []string
+	DeletedJoinTokens []string
 }
 
 // An OwnedPlan is a plan with the id of the job that runs it.
@@ -40,6 +47,10 @@ type Event struct {
 
 // Append adds o's changes after c's.
 func (c *Changes) Append(o Changes) {
+	// Deletions are applied last, and a node's name can be taken again.
+	for _, node := range o.Nodes {
+		c.DeletedNodes = slices.DeleteFunc(c.DeletedNodes, func(id string) bool { return id == node.ID })
+	}
 	c.Jobs = append(c.Jobs, o.Jobs...)
 	c.Plans = append(c.Plans, o.Plans...)
 	c.Allocations = append(c.Allocations, o.Allocations...)
@@ -49,6 +60,9 @@ func (c *Changes) Append(o Changes) {
 	c.Routes = append(c.Routes, o.Routes...)
 	c.Pools = append(c.Pools, o.Pools...)
 	c.Tokens = append(c.Tokens, o.Tokens...)
+	c.JoinTokens = append(c.JoinTokens, o.JoinTokens...)
+	c.DeletedNodes = append(c.DeletedNodes, o.DeletedNodes...)
+	c.DeletedJoinTokens = append(c.DeletedJoinTokens, o.DeletedJoinTokens...)
 	c.DeletedTokens = append(c.DeletedTokens, o.DeletedTokens...)
 	c.DeletedJobs = append(c.DeletedJobs, o.DeletedJobs...)
 }
@@ -56,5 +70,6 @@ func (c *Changes) Append(o Changes) {
 // Empty reports whether there is nothing to apply.
 func (c *Changes) Empty() bool {
 	return len(c.Jobs)+len(c.Plans)+len(c.Allocations)+len(c.Tasks)+len(c.Nodes)+len(c.Events)+
+		len(c.JoinTokens)+len(c.DeletedNodes)+len(c.DeletedJoinTokens)+
 		len(c.Routes)+len(c.Pools)+len(c.Tokens)+len(c.DeletedJobs)+len(c.DeletedTokens) == 0
 }

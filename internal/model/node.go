@@ -1,18 +1,84 @@
 package model
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
-// A Node is a machine that runs allocations.
+// LocalNode is the name of the node inside a server.
+const LocalNode = "local"
+
+// A Node is a machine that runs allocations. Its ID is the name that it joined under.
 type Node struct {
-	ID           string       `json:"id"`
-	Pool         string       `json:"pool"`
+	ID string `json:"id"`
+	Machine
+	Pool   string            `json:"pool"`
+	Labels map[string]string `json:"labels,omitempty"`
+	// Key is the fingerprint of its public key, and Address where it last connected
+	// from. Both are empty for a node inside a server.
+	Key      string    `json:"key,omitempty"`
+	Address  string    `json:"address,omitempty"`
+	JoinedAt time.Time `json:"joinedAt,omitzero"`
+
+	Duty Duty `json:"duty,omitempty"`
+	// DrainBy, unless zero, is when a draining node's work is stopped.
+	DrainBy time.Time `json:"drainBy,omitzero"`
+
+	Presence Presence `json:"presence,omitempty"`
+	// SilentSince is when the link went down, or the server last started if that is later.
+	SilentSince time.Time `json:"silentSince,omitzero"`
+	// Grace is how long it may be silent before it is lost. Its leases are shorter.
+	Grace time.Duration `json:"grace,omitempty"`
+}
+
+// A Machine is what a node says of itself each time that it connects.
+type Machine struct {
 	Capacity     Resources    `json:"capacity"`
 	Capabilities []Capability `json:"capabilities,omitempty"`
 	GPUs         []GPU        `json:"gpus,omitempty"`
 	// CUDA is the newest version that the cards' driver supports, if known.
 	CUDA string `json:"cuda,omitempty"`
-	// Runtime names the program that runs its containers.
+	// Runtime names the program that runs its containers, and Version is Berth's.
 	Runtime string `json:"runtime,omitempty"`
+	Version string `json:"version,omitempty"`
+}
+
+// Duty is what the operator wants of a node.
+type Duty string
+
+// Only a node that is open takes new work. One that drains is also to become empty.
+const (
+	DutyOpen     Duty = ""
+	DutyCordoned Duty = "cordoned"
+	DutyDraining Duty = "draining"
+)
+
+// Presence is what the server knows of a node's link.
+type Presence string
+
+// A silent node's work is taken to be running, and a lost node's has been given up.
+const (
+	NodeOnline Presence = ""
+	NodeSilent Presence = "silent"
+	NodeLost   Presence = "lost"
+)
+
+// TakesWork reports whether allocations may be placed on the node now.
+func (n *Node) TakesWork() bool { return n.Duty == DutyOpen && n.Presence == NodeOnline }
+
+// State sums a node up in one word: ready, or else its Presence or its Duty.
+func (n *Node) State() string { return cmp.Or(string(n.Presence), string(n.Duty), "ready") }
+
+// A JoinToken is the record of an invitation to become a node, which is not itself kept.
+type JoinToken struct {
+	ID string `json:"id"`
+	// Hash is the SHA-256 of its secret.
+	Hash []byte `json:"hash"`
+	// Pool, if set, is the only one that it admits to.
+	Pool      string    `json:"pool,omitempty"`
+	UsesLeft  int       `json:"usesLeft"`
+	CreatedAt time.Time `json:"createdAt"`
+	ExpiresAt time.Time `json:"expiresAt"`
 }
 
 // A Capability is something that only some nodes can do.

@@ -17,6 +17,9 @@ type Plan struct {
 	Timeout time.Duration `json:"timeout,omitempty"`
 	// FailFast ends the plan at its first failed task.
 	FailFast bool `json:"failFast,omitempty"`
+	// Fence kills the tasks when their node has been out of touch for so long that
+	// the server may give it up.
+	Fence bool `json:"fence,omitempty"`
 	// Credentials serve the tasks that bring none of their own.
 	Credentials []Credential `json:"credentials,omitempty"`
 	Mounts      []Mount      `json:"mounts,omitempty"`

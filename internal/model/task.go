@@ -43,6 +43,10 @@ const (
 	CauseOrder Cause = "order"
 	// CauseNodeDown is a restart of the machine under the work.
 	CauseNodeDown Cause = "node-down"
+	// CauseLost is the server's giving a node up, or the end of a fenced task's lease.
+	CauseLost Cause = "lost"
+	// CauseDrain is the deadline of a node's drain.
+	CauseDrain Cause = "drain"
 )
 
 // EndsPlan reports whether the cause concerns a whole plan and not single tasks.

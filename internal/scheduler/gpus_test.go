@@ -16,7 +16,7 @@ const gib = 1 << 30
 
 // withCards returns an index of one node whose cards, "a" on, have so many MiB.
 func withCards(cuda string, mib ...int64) *scheduler.Index {
-	node := model.Node{ID: "n", CUDA: cuda}
+	node := model.Node{ID: "n", Machine: model.Machine{CUDA: cuda}}
 	for i, size := range mib {
 		node.GPUs = append(node.GPUs, model.GPU{ID: string(rune('a' + i)), VRAM: size << 20})
 	}
@@ -88,7 +88,7 @@ func TestCardStaysTakenWhenItIsWithheldOrRenamed(t *testing.T) {
 	index := withCards("", 1024)
 	index.Book(holding("a"))
 	index.SetNode(model.Node{ID: "n"})
-	index.SetNode(model.Node{ID: "n", GPUs: []model.GPU{{ID: "z", Aliases: []string{"y", "a"}}}})
+	index.SetNode(model.Node{ID: "n", Machine: model.Machine{GPUs: []model.GPU{{ID: "z", Aliases: []string{"y", "a"}}}}})
 	check(t, index.Place(asking(0, 0)), scheduler.AwaitsGPUs, "0 free")
 	if got := index.Holders("n"); len(got) != 1 || got["z"] != "holder" {
 		t.Errorf("holders = %v", got)

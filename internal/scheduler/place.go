@@ -92,6 +92,9 @@ func (e *entry) place(d model.Demand, claimed map[*card]bool) Placement {
 		return Placement{Fit: TooLarge, Reason: "no node is large enough: " + shortfall(d.Resources, e.Capacity, "in all") +
 			"; stop the job and ask for less (the limits of ops that run together add up)"}
 	}
+	if !e.TakesWork() {
+		return Placement{Fit: TooLarge, Reason: fmt.Sprintf("waiting for node %s, which is %s; see `berth node ls`", e.ID, e.State())}
+	}
 	cards, wait := e.freeGPUs(d.GPU, claimed)
 	if wait != "" {
 		return Placement{Fit: AwaitsGPUs, Reason: wait}

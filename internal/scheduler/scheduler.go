@@ -32,6 +32,13 @@ func (x *Index) SetNode(node model.Node) {
 	x.nodes[i].Node, x.nodes[i].cards = node, bySize(node.GPUs)
 }
 
+// RemoveNode forgets a node.
+func (x *Index) RemoveNode(id string) {
+	if i, found := x.find(id); found {
+		x.nodes = slices.Delete(x.nodes, i, i+1)
+	}
+}
+
 // Book charges an allocation to its node.
 func (x *Index) Book(a model.Allocation) {
 	if i, found := x.find(a.Node); found {

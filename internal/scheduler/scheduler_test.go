@@ -14,8 +14,8 @@ func resources(cores, gib int64) model.Resources {
 
 func TestPlacementNamesANodeOrTheNearestMiss(t *testing.T) {
 	var index scheduler.Index
-	index.SetNode(model.Node{ID: "large", Pool: "p", Capacity: resources(8, 16)})
-	index.SetNode(model.Node{ID: "able", Pool: "p", Capacity: resources(2, 2), Capabilities: []model.Capability{model.CanLimitPIDs}})
+	index.SetNode(model.Node{ID: "large", Pool: "p", Machine: model.Machine{Capacity: resources(8, 16)}})
+	index.SetNode(model.Node{ID: "able", Pool: "p", Machine: model.Machine{Capacity: resources(2, 2), Capabilities: []model.Capability{model.CanLimitPIDs}}})
 	index.Book(model.Allocation{Node: "large", Demand: model.Demand{Resources: resources(4, 12)}})
 	for _, c := range []struct {
 		demand model.Demand
@@ -40,10 +40,10 @@ func TestPlacementNamesANodeOrTheNearestMiss(t *testing.T) {
 
 func TestNodeThatShrinksKeepsItsBooks(t *testing.T) {
 	var index scheduler.Index
-	index.SetNode(model.Node{ID: "n", Capacity: resources(4, 4)})
+	index.SetNode(model.Node{ID: "n", Machine: model.Machine{Capacity: resources(4, 4)}})
 	running := model.Allocation{Node: "n", Demand: model.Demand{Resources: resources(3, 3)}}
 	index.Book(running)
-	index.SetNode(model.Node{ID: "n", Capacity: resources(2, 2)})
+	index.SetNode(model.Node{ID: "n", Machine: model.Machine{Capacity: resources(2, 2)}})
 	demand := model.Demand{Resources: resources(1, 1)}
 	if got := index.Place(demand); got.Fit != scheduler.Later || !strings.Contains(got.Reason, "0 B free") {
 		t.Errorf("on an overfull node, Place = %+v", got)

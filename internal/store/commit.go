@@ -71,6 +71,17 @@ func (s *Store) write(ctx context.Context, w *writer, c model.Changes, revision 
 	for _, id := range c.DeletedTokens {
 		w.exec(ctx, `DELETE FROM tokens WHERE id = $1`, id)
 	}
+	for _, token := range c.JoinTokens {
+		w.exec(ctx, `INSERT INTO join_tokens (id, record) VALUES ($1, $2)
+			ON CONFLICT (id) DO UPDATE SET record = excluded.record`,
+			token.ID, encode(w, token))
+	}
+	for _, id := range c.DeletedJoinTokens {
+		w.exec(ctx, `DELETE FROM join_tokens WHERE id = $1`, id)
+	}
+	for _, id := range c.DeletedNodes {
+		w.exec(ctx, `DELETE FROM nodes WHERE id = $1`, id)
+	}
 	for _, a := range c.Allocations {
 		w.exec(ctx, `INSERT INTO allocations (sort_key, owner, released, record) VALUES ($1, $2, $3, $4)
 			ON CONFLICT (sort_key) DO UPDATE SET released = excluded.released, record = excluded.record`,

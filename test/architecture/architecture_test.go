@@ -34,7 +34,7 @@ func parts() map[string][]string {
 		model:    {},
 		flow:     {model, image, "jobspec"},
 		image:    {model, outbound},
-		link:     {model},
+		link:     {model, logframe},
 		logframe: {model},
 		outbound: {},
 

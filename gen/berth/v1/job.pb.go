@@ -534,7 +534,10 @@ type JobOptions struct {
 	Gpus      int32 `protobuf:"varint,11,opt,name=gpus,proto3" json:"gpus,omitempty"`
 	VramBytes int64 `protobuf:"varint,12,opt,name=vram_bytes,json=vramBytes,proto3" json:"vram_bytes,omitempty"`
 	// Bounds each wait for a node.
-	QueueTimeout  *durationpb.Duration `protobuf:"bytes,13,opt,name=queue_timeout,json=queueTimeout,proto3" json:"queue_timeout,omitempty"`
+	QueueTimeout *durationpb.Duration `protobuf:"bytes,13,opt,name=queue_timeout,json=queueTimeout,proto3" json:"queue_timeout,omitempty"`
+	// What the tasks do when their node is cut off from the server: "keep" running, or
+	// with "fence" be killed before the job can be retried elsewhere.
+	OnLost        string `protobuf:"bytes,14,opt,name=on_lost,json=onLost,proto3" json:"on_lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -658,6 +661,13 @@ func (x *JobOptions) GetQueueTimeout() *durationpb.Duration {
 		return x.QueueTimeout
 	}
 	return nil
+}
+
+func (x *JobOptions) GetOnLost() string {
+	if x != nil {
+		return x.OnLost
+	}
+	return ""
 }
 
 type Mount struct {
@@ -2648,7 +2658,7 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x04args\x18\x03 \x03(\tR\x04args\x12\x19\n" +
 	"\bwork_dir\x18\x04 \x01(\tR\aworkDir\x12\x16\n" +
 	"\x06expose\x18\x05 \x03(\rR\x06expose\x12\x16\n" +
-	"\x06output\x18\x06 \x01(\tR\x06output\"\x80\x05\n" +
+	"\x06output\x18\x06 \x01(\tR\x06output\"\x99\x05\n" +
 	"\n" +
 	"JobOptions\x12A\n" +
 	"\tvariables\x18\x01 \x03(\v2#.berth.v1.JobOptions.VariablesEntryR\tvariables\x12/\n" +
@@ -2665,7 +2675,8 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x04gpus\x18\v \x01(\x05R\x04gpus\x12\x1d\n" +
 	"\n" +
 	"vram_bytes\x18\f \x01(\x03R\tvramBytes\x12>\n" +
-	"\rqueue_timeout\x18\r \x01(\v2\x19.google.protobuf.DurationR\fqueueTimeout\x1a<\n" +
+	"\rqueue_timeout\x18\r \x01(\v2\x19.google.protobuf.DurationR\fqueueTimeout\x12\x17\n" +
+	"\aon_lost\x18\x0e \x01(\tR\x06onLost\x1a<\n" +
 	"\x0eVariablesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +

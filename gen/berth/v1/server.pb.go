@@ -169,193 +169,6 @@ func (x *GetStatusResponse) GetNodeAddress() string {
 	return ""
 }
 
-type Node struct {
-	state             protoimpl.MessageState `protogen:"open.v1"`
-	Id                string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Pool              string                 `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
-	Runtime           string                 `protobuf:"bytes,3,opt,name=runtime,proto3" json:"runtime,omitempty"`
-	Capabilities      []string               `protobuf:"bytes,4,rep,name=capabilities,proto3" json:"capabilities,omitempty"`
-	CpuMillis         int64                  `protobuf:"varint,5,opt,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
-	MemoryBytes       int64                  `protobuf:"varint,6,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
-	BookedCpuMillis   int64                  `protobuf:"varint,7,opt,name=booked_cpu_millis,json=bookedCpuMillis,proto3" json:"booked_cpu_millis,omitempty"`
-	BookedMemoryBytes int64                  `protobuf:"varint,8,opt,name=booked_memory_bytes,json=bookedMemoryBytes,proto3" json:"booked_memory_bytes,omitempty"`
-	Gpus              []*Gpu                 `protobuf:"bytes,9,rep,name=gpus,proto3" json:"gpus,omitempty"`
-	// The newest version that the cards' driver supports.
-	Cuda          string `protobuf:"bytes,10,opt,name=cuda,proto3" json:"cuda,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Node) Reset() {
-	*x = Node{}
-	mi := &file_berth_v1_server_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Node) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Node) ProtoMessage() {}
-
-func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[2]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Node.ProtoReflect.Descriptor instead.
-func (*Node) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{2}
-}
-
-func (x *Node) GetId() string {
-	if x != nil {
-		return x.Id
-	}
-	return ""
-}
-
-func (x *Node) GetPool() string {
-	if x != nil {
-		return x.Pool
-	}
-	return ""
-}
-
-func (x *Node) GetRuntime() string {
-	if x != nil {
-		return x.Runtime
-	}
-	return ""
-}
-
-func (x *Node) GetCapabilities() []string {
-	if x != nil {
-		return x.Capabilities
-	}
-	return nil
-}
-
-func (x *Node) GetCpuMillis() int64 {
-	if x != nil {
-		return x.CpuMillis
-	}
-	return 0
-}
-
-func (x *Node) GetMemoryBytes() int64 {
-	if x != nil {
-		return x.MemoryBytes
-	}
-	return 0
-}
-
-func (x *Node) GetBookedCpuMillis() int64 {
-	if x != nil {
-		return x.BookedCpuMillis
-	}
-	return 0
-}
-
-func (x *Node) GetBookedMemoryBytes() int64 {
-	if x != nil {
-		return x.BookedMemoryBytes
-	}
-	return 0
-}
-
-func (x *Node) GetGpus() []*Gpu {
-	if x != nil {
-		return x.Gpus
-	}
-	return nil
-}
-
-func (x *Node) GetCuda() string {
-	if x != nil {
-		return x.Cuda
-	}
-	return ""
-}
-
-type Gpu struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its CDI name.
-	Id        string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Model     string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
-	VramBytes int64  `protobuf:"varint,3,opt,name=vram_bytes,json=vramBytes,proto3" json:"vram_bytes,omitempty"`
-	// The job that has it, if one does.
-	Job           string `protobuf:"bytes,4,opt,name=job,proto3" json:"job,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Gpu) Reset() {
-	*x = Gpu{}
-	mi := &file_berth_v1_server_proto_msgTypes[3]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Gpu) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Gpu) ProtoMessage() {}
-
-func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[3]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
-func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *Gpu) GetId() string {
-	if x != nil {
-		return x.Id
-	}
-	return ""
-}
-
-func (x *Gpu) GetModel() string {
-	if x != nil {
-		return x.Model
-	}
-	return ""
-}
-
-func (x *Gpu) GetVramBytes() int64 {
-	if x != nil {
-		return x.VramBytes
-	}
-	return 0
-}
-
-func (x *Gpu) GetJob() string {
-	if x != nil {
-		return x.Job
-	}
-	return ""
-}
-
 type GetAuthorityRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -364,7 +177,7 @@ type GetAuthorityRequest struct {
 
 func (x *GetAuthorityRequest) Reset() {
 	*x = GetAuthorityRequest{}
-	mi := &file_berth_v1_server_proto_msgTypes[4]
+	mi := &file_berth_v1_server_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -376,7 +189,7 @@ func (x *GetAuthorityRequest) String() string {
 func (*GetAuthorityRequest) ProtoMessage() {}
 
 func (x *GetAuthorityRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[4]
+	mi := &file_berth_v1_server_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -389,7 +202,7 @@ func (x *GetAuthorityRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetAuthorityRequest.ProtoReflect.Descriptor instead.
 func (*GetAuthorityRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{4}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{2}
 }
 
 type GetAuthorityResponse struct {
@@ -401,7 +214,7 @@ type GetAuthorityResponse struct {
 
 func (x *GetAuthorityResponse) Reset() {
 	*x = GetAuthorityResponse{}
-	mi := &file_berth_v1_server_proto_msgTypes[5]
+	mi := &file_berth_v1_server_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -413,7 +226,7 @@ func (x *GetAuthorityResponse) String() string {
 func (*GetAuthorityResponse) ProtoMessage() {}
 
 func (x *GetAuthorityResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[5]
+	mi := &file_berth_v1_server_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -426,7 +239,7 @@ func (x *GetAuthorityResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetAuthorityResponse.ProtoReflect.Descriptor instead.
 func (*GetAuthorityResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{5}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *GetAuthorityResponse) GetCertificatePem() string {
@@ -444,7 +257,7 @@ type StopServerRequest struct {
 
 func (x *StopServerRequest) Reset() {
 	*x = StopServerRequest{}
-	mi := &file_berth_v1_server_proto_msgTypes[6]
+	mi := &file_berth_v1_server_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -456,7 +269,7 @@ func (x *StopServerRequest) String() string {
 func (*StopServerRequest) ProtoMessage() {}
 
 func (x *StopServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[6]
+	mi := &file_berth_v1_server_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -469,7 +282,7 @@ func (x *StopServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopServerRequest.ProtoReflect.Descriptor instead.
 func (*StopServerRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{6}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{4}
 }
 
 type StopServerResponse struct {
@@ -482,7 +295,7 @@ type StopServerResponse struct {
 
 func (x *StopServerResponse) Reset() {
 	*x = StopServerResponse{}
-	mi := &file_berth_v1_server_proto_msgTypes[7]
+	mi := &file_berth_v1_server_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -494,7 +307,7 @@ func (x *StopServerResponse) String() string {
 func (*StopServerResponse) ProtoMessage() {}
 
 func (x *StopServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[7]
+	mi := &file_berth_v1_server_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -507,7 +320,7 @@ func (x *StopServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopServerResponse.ProtoReflect.Descriptor instead.
 func (*StopServerResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{7}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *StopServerResponse) GetActiveJobs() int32 {
@@ -521,7 +334,7 @@ var File_berth_v1_server_proto protoreflect.FileDescriptor
 
 const file_berth_v1_server_proto_rawDesc = "" +
 	"\n" +
-	"\x15berth/v1/server.proto\x12\bberth.v1\"\x12\n" +
+	"\x15berth/v1/server.proto\x12\bberth.v1\x1a\x13berth/v1/node.proto\"\x12\n" +
 	"\x10GetStatusRequest\"\x9d\x02\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x10\n" +
@@ -535,26 +348,7 @@ const file_berth_v1_server_proto_rawDesc = "" +
 	"gatewayUrl\x12\x1d\n" +
 	"\n" +
 	"nosana_url\x18\b \x01(\tR\tnosanaUrl\x12!\n" +
-	"\fnode_address\x18\t \x01(\tR\vnodeAddress\"\xbd\x02\n" +
-	"\x04Node\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
-	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x18\n" +
-	"\aruntime\x18\x03 \x01(\tR\aruntime\x12\"\n" +
-	"\fcapabilities\x18\x04 \x03(\tR\fcapabilities\x12\x1d\n" +
-	"\n" +
-	"cpu_millis\x18\x05 \x01(\x03R\tcpuMillis\x12!\n" +
-	"\fmemory_bytes\x18\x06 \x01(\x03R\vmemoryBytes\x12*\n" +
-	"\x11booked_cpu_millis\x18\a \x01(\x03R\x0fbookedCpuMillis\x12.\n" +
-	"\x13booked_memory_bytes\x18\b \x01(\x03R\x11bookedMemoryBytes\x12!\n" +
-	"\x04gpus\x18\t \x03(\v2\r.berth.v1.GpuR\x04gpus\x12\x12\n" +
-	"\x04cuda\x18\n" +
-	" \x01(\tR\x04cuda\"\\\n" +
-	"\x03Gpu\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
-	"\x05model\x18\x02 \x01(\tR\x05model\x12\x1d\n" +
-	"\n" +
-	"vram_bytes\x18\x03 \x01(\x03R\tvramBytes\x12\x10\n" +
-	"\x03job\x18\x04 \x01(\tR\x03job\"\x15\n" +
+	"\fnode_address\x18\t \x01(\tR\vnodeAddress\"\x15\n" +
 	"\x13GetAuthorityRequest\"?\n" +
 	"\x14GetAuthorityResponse\x12'\n" +
 	"\x0fcertificate_pem\x18\x01 \x01(\tR\x0ecertificatePem\"\x13\n" +
@@ -580,31 +374,29 @@ func file_berth_v1_server_proto_rawDescGZIP() []byte {
 	return file_berth_v1_server_proto_rawDescData
 }
 
-var file_berth_v1_server_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_berth_v1_server_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_berth_v1_server_proto_goTypes = []any{
 	(*GetStatusRequest)(nil),     // 0: berth.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),    // 1: berth.v1.GetStatusResponse
-	(*Node)(nil),                 // 2: berth.v1.Node
-	(*Gpu)(nil),                  // 3: berth.v1.Gpu
-	(*GetAuthorityRequest)(nil),  // 4: berth.v1.GetAuthorityRequest
-	(*GetAuthorityResponse)(nil), // 5: berth.v1.GetAuthorityResponse
-	(*StopServerRequest)(nil),    // 6: berth.v1.StopServerRequest
-	(*StopServerResponse)(nil),   // 7: berth.v1.StopServerResponse
+	(*GetAuthorityRequest)(nil),  // 2: berth.v1.GetAuthorityRequest
+	(*GetAuthorityResponse)(nil), // 3: berth.v1.GetAuthorityResponse
+	(*StopServerRequest)(nil),    // 4: berth.v1.StopServerRequest
+	(*StopServerResponse)(nil),   // 5: berth.v1.StopServerResponse
+	(*Node)(nil),                 // 6: berth.v1.Node
 }
 var file_berth_v1_server_proto_depIdxs = []int32{
-	2, // 0: berth.v1.GetStatusResponse.nodes:type_name -> berth.v1.Node
-	3, // 1: berth.v1.Node.gpus:type_name -> berth.v1.Gpu
-	0, // 2: berth.v1.ServerService.GetStatus:input_type -> berth.v1.GetStatusRequest
-	4, // 3: berth.v1.ServerService.GetAuthority:input_type -> berth.v1.GetAuthorityRequest
-	6, // 4: berth.v1.ServerService.StopServer:input_type -> berth.v1.StopServerRequest
-	1, // 5: berth.v1.ServerService.GetStatus:output_type -> berth.v1.GetStatusResponse
-	5, // 6: berth.v1.ServerService.GetAuthority:output_type -> berth.v1.GetAuthorityResponse
-	7, // 7: berth.v1.ServerService.StopServer:output_type -> berth.v1.StopServerResponse
-	5, // [5:8] is the sub-list for method output_type
-	2, // [2:5] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	6, // 0: berth.v1.GetStatusResponse.nodes:type_name -> berth.v1.Node
+	0, // 1: berth.v1.ServerService.GetStatus:input_type -> berth.v1.GetStatusRequest
+	2, // 2: berth.v1.ServerService.GetAuthority:input_type -> berth.v1.GetAuthorityRequest
+	4, // 3: berth.v1.ServerService.StopServer:input_type -> berth.v1.StopServerRequest
+	1, // 4: berth.v1.ServerService.GetStatus:output_type -> berth.v1.GetStatusResponse
+	3, // 5: berth.v1.ServerService.GetAuthority:output_type -> berth.v1.GetAuthorityResponse
+	5, // 6: berth.v1.ServerService.StopServer:output_type -> berth.v1.StopServerResponse
+	4, // [4:7] is the sub-list for method output_type
+	1, // [1:4] is the sub-list for method input_type
+	1, // [1:1] is the sub-list for extension type_name
+	1, // [1:1] is the sub-list for extension extendee
+	0, // [0:1] is the sub-list for field type_name
 }
 
 func init() { file_berth_v1_server_proto_init() }
@@ -612,13 +404,14 @@ func file_berth_v1_server_proto_init() {
 	if File_berth_v1_server_proto != nil {
 		return
 	}
+	file_berth_v1_node_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_v1_server_proto_rawDesc), len(file_berth_v1_server_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -49,8 +49,8 @@ func newCluster(t *testing.T) *cluster {
 	running.Go(func() { _ = books.Run(ctx) })
 	uploads, err := files.Open(filepath.Join(dir, "files"))
 	c.must(err)
-	registry := nodes.NewRegistry(books, db, blob.Dir(c.logs), uploads, model.Ingress{Domain: "example.test", Port: 8443})
-	node := model.Node{ID: "n", Pool: model.DefaultPool, Capacity: model.Resources{MilliCPU: 8000, Memory: 8 << 30}}
+	registry := nodes.NewRegistry(nodes.Config{Ledger: books, Store: db, Logs: blob.Dir(c.logs), Files: uploads, Ingress: model.Ingress{Domain: "example.test", Port: 8443}})
+	node := model.Node{ID: "n", Pool: model.DefaultPool, Machine: model.Machine{Capacity: model.Resources{MilliCPU: 8000, Memory: 8 << 30}}}
 	c.session, err = registry.Connect(ctx, node, scriptedNode{handedOver: c.handedOver})
 	c.must(err)
 

@@ -22,6 +22,7 @@ func overrides(r *berthv1.SubmitJobRequest) flow.Overrides {
 		},
 		Timeout:      o.GetTimeout().AsDuration(),
 		FailFast:     o.GetFailFast(),
+		OnLost:       o.GetOnLost(),
 		NoInit:       o.GetNoInit(),
 		Network:      model.NetworkMode(o.GetNetwork()),
 		Pool:         o.GetPool(),

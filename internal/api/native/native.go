@@ -32,6 +32,7 @@ const maxRequest = 2 * jobspec.MaxSize
 type Config struct {
 	Jobs      *jobs.Service
 	Nodes     *nodes.Registry
+	Registrar *nodes.Registrar
 	Endpoints *endpoints.Service
 	Files     *files.Service
 	Pools     *pools.Service
@@ -69,6 +70,7 @@ func newHandler(c Config) http.Handler {
 	mux.Handle(berthv1connect.NewServerServiceHandler(serverService{c.Nodes, c.Authority, c.Process}, options))
 	mux.Handle(berthv1connect.NewEndpointServiceHandler(newEndpointService(c), options))
 	mux.Handle(berthv1connect.NewFileServiceHandler(newFileService(c), options))
+	mux.Handle(berthv1connect.NewNodeServiceHandler(nodeService{c.Nodes, c.Registrar}, options))
 	mux.Handle(berthv1connect.NewPoolServiceHandler(newPoolService(c), options))
 	mux.Handle(berthv1connect.NewTokenServiceHandler(newTokenService(c), options))
 	return mux
@@ -138,18 +140,7 @@ func (s serverService) GetStatus(ctx context.Context, _ *berthv1.GetStatusReques
 		GatewayUrl: s.process.GatewayURL, NosanaUrl: s.process.NosanaURL, NodeAddress: s.process.NodeAddress,
 	}
 	for _, n := range summary.Nodes {
-		node := &berthv1.Node{
-			Id: n.ID, Pool: n.Pool, Runtime: text(n.Runtime), Cuda: n.CUDA,
-			CpuMillis: n.Capacity.MilliCPU, MemoryBytes: n.Capacity.Memory,
-			BookedCpuMillis: n.Booked.MilliCPU, BookedMemoryBytes: n.Booked.Memory,
-		}
-		for _, capability := range n.Capabilities {
-			node.Capabilities = append(node.Capabilities, string(capability))
-		}
-		for _, card := range n.GPUs {
-			node.Gpus = append(node.Gpus, &berthv1.Gpu{Id: card.ID, Model: text(card.Model), VramBytes: card.VRAM, Job: n.GPUHolders[card.ID]})
-		}
-		status.Nodes = append(status.Nodes, node)
+		status.Nodes = append(status.Nodes, wireNode(n))
 	}
 	return status, nil
 }

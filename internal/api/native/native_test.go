@@ -129,7 +129,7 @@ func TestForcedDeleteKillsTheJobAndLeavesNothing(t *testing.T) {
 	for killed := false; !killed; {
 		assignments, err := c.session.Assignments(t.Context())
 		c.must(err)
-		killed = slices.ContainsFunc(assignments, func(a model.Allocation) bool { return a.Want == model.WantKill })
+		killed = slices.ContainsFunc(assignments.Allocations, func(a model.Allocation) bool { return a.Want == model.WantKill })
 	}
 	c.report(id, model.AllocationFinished, model.Outcome{Cause: model.CauseOwner})
 	c.putLog(id, 0, "late")

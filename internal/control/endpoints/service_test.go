@@ -52,9 +52,9 @@ func newCluster(t *testing.T) *cluster {
 	running.Go(func() { _ = books.Run(ctx) })
 	uploads, err := files.Open(filepath.Join(dir, "files"))
 	c.must(err)
-	registry := nodes.NewRegistry(books, db, blob.Dir(filepath.Join(dir, "logs")), uploads, model.Ingress{Domain: "localhost"})
+	registry := nodes.NewRegistry(nodes.Config{Ledger: books, Store: db, Logs: blob.Dir(filepath.Join(dir, "logs")), Files: uploads, Ingress: model.Ingress{Domain: "localhost"}})
 	c.session, err = registry.Connect(ctx, model.Node{
-		ID: "n", Pool: model.DefaultPool, Capacity: model.Resources{MilliCPU: 8000, Memory: 8 << 30}, Capabilities: []model.Capability{model.CanLimitCPU},
+		ID: "n", Machine: model.Machine{Capacity: model.Resources{MilliCPU: 8000, Memory: 8 << 30}, Capabilities: []model.Capability{model.CanLimitCPU}},
 	}, deafNode{})
 	c.must(err)
 	c.Service = &Service{Ledger: books, Store: db, Nodes: registry, Jobs: &jobs.Service{Ledger: books, Store: db, Nodes: registry, Files: uploads, Now: time.Now}}

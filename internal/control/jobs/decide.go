@@ -124,10 +124,10 @@ func stop(id string, want model.Want) ledger.Decision {
 			return end(job, now, model.JobStopped, model.ExitCodeStopped, reasonStopped), nil
 		}
 		a := s.Allocations[job.Allocation()]
-		if a.Want >= want {
+		if a.Want >= want && a.StoppedByOwner() {
 			return model.Changes{}, nil
 		}
-		a.Want = want
+		a.Want, a.Cause = max(a.Want, want), ""
 		a.Generation++
 		job.Reason = "stopping"
 		if want == model.WantKill {
@@ -160,16 +160,16 @@ func conclude(job model.Job, a model.Allocation, now time.Time) model.Changes {
 	job.Cause = outcome.Cause
 	code := outcome.ExitCode
 	switch {
-	case outcome.Cause == model.CauseOwner:
+	case outcome.Cause == model.CauseOwner, a.StoppedByOwner() && (outcome.Cause == model.CauseLost || outcome.Cause == model.CauseDrain):
 		return end(job, now, model.JobStopped, model.ExitCodeStopped, reasonStopped)
 	case outcome.Cause == model.CauseTimeout:
 		return end(job, now, model.JobTimedOut, model.ExitCodeTimeout, outcome.Reason)
-	case outcome.Cause == model.CauseNodeDown:
+	case outcome.Cause == model.CauseNodeDown, outcome.Cause == model.CauseLost, outcome.Cause == model.CauseDrain:
 		code = model.ExitCodeBerth
 	case code == 0:
 		return end(job, now, model.JobSucceeded, 0, "")
 	}
-	if len(job.Allocations) > job.Retries || a.Want != model.WantRun {
+	if len(job.Allocations) > job.Retries || a.StoppedByOwner() {
 		return end(job, now, model.JobFailed, code, outcome.Reason)
 	}
 	job.Phase, job.Since, job.Cause, job.Reason = model.JobQueued, now, "", reasonBehind

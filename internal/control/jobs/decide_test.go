@@ -34,7 +34,7 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 		T: t, random: rand.New(rand.NewPCG(seed, 0)), capacity: model.Resources{MilliCPU: 4, Memory: 4},
 		state: ledger.NewState(), jobs: map[string]model.Job{},
 	}
-	s.decide(nodes.Register(model.Node{ID: "n", Capacity: s.capacity}))
+	s.decide(nodes.Register(model.Node{ID: "n", Machine: model.Machine{Capacity: s.capacity}}, time.Minute))
 	return s
 }
 

@@ -34,11 +34,11 @@ func newGPUHost(t *testing.T) *gpuHost {
 
 // register offers the first n cards. A card's number is the end of both its names.
 func (h *gpuHost) register(name, alias string, n int) {
-	node := model.Node{ID: "n", Capacity: model.Resources{Memory: hostMemory}}
+	node := model.Node{ID: "n", Machine: model.Machine{Capacity: model.Resources{Memory: hostMemory}}}
 	for i := range n {
 		node.GPUs = append(node.GPUs, model.GPU{ID: fmt.Sprint(name, i), Aliases: []string{fmt.Sprint(alias, i)}, VRAM: int64(i+1) << 30})
 	}
-	h.decide(nodes.Register(node))
+	h.decide(nodes.Register(node, time.Minute))
 }
 
 func (h *gpuHost) decide(decision ledger.Decision) {

@@ -225,7 +225,7 @@ func (r *logReader) awaitFollowers() (err error) {
 }
 
 func (r *logReader) copy(ctx context.Context, a model.Allocation, task string, request model.LogRequest, c *cursor) error {
-	for chunk, err := range r.service.Nodes.ReadLog(ctx, a, request) {
+	for chunk, err := range r.service.Nodes.ReadLog(ctx, a, request, r.query.Follow) {
 		if err == nil {
 			err = r.send(task, &chunk)
 		}

@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
@@ -59,6 +60,12 @@ func (s *Service) writeState(ctx context.Context, v *View, w io.Writer) error {
 		if v.Tasks[task].BeganAt.IsZero() && v.Tasks[task].Run == 0 {
 			return func(func(model.LogChunk, error) bool) {}
 		}
-		return s.Nodes.ReadLog(ctx, v.Allocation, model.LogRequest{Task: task})
+		// A final state waits for a silent node's logs. Any other is needed now, with those that there are.
+		final := v.Allocation.Status.Phase >= model.AllocationFinished
+		return func(yield func(model.LogChunk, error) bool) {
+			s.Nodes.ReadLog(ctx, v.Allocation, model.LogRequest{Task: task}, final)(func(chunk model.LogChunk, err error) bool {
+				return !errors.Is(err, model.ErrConflict) && yield(chunk, err)
+			})
+		}
 	})
 }

@@ -4,6 +4,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -139,18 +140,23 @@ func (s *Service) awaitRelease(ctx context.Context, id string) (model.Job, error
 			return job, err
 		}
 		released := job.Phase.Ended()
+		var absent error
 		err = s.Ledger.View(ctx, func(state *ledger.State) {
 			for _, allocation := range job.Allocations {
-				if _, live := state.Allocations[allocation]; live {
-					released = false
+				a, live := state.Allocations[allocation]
+				if node := state.Nodes[a.Node]; live && node.Presence != model.NodeOnline {
+					absent = model.Refuse(model.ErrConflict, fmt.Errorf(
+						"node %s is %s and has yet to clean up after job %s; wait for it, or remove it with `berth node rm %[1]s`", node.ID, node.Presence, job.ID))
 				}
+				released = released && !live
 			}
 		})
-		if err != nil || released {
+		if err = cmp.Or(err, absent); err != nil || released {
 			return job, err
 		}
 		select {
 		case <-changed:
+		case <-time.After(time.Second): // the node may have gone
 		case <-ctx.Done():
 			return job, ctx.Err()
 		}

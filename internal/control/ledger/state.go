@@ -3,6 +3,8 @@ package ledger
 import (
 	"container/list"
 	"iter"
+	"maps"
+	"slices"
 
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/scheduler"
@@ -11,7 +13,8 @@ import (
 // State is the live part of the store, in memory. Decisions read it and must
 // not change it; only Apply does.
 type State struct {
-	Nodes map[string]model.Node
+	Nodes      map[string]model.Node
+	JoinTokens map[string]model.JoinToken
 	// Jobs holds the jobs that have not ended.
 	Jobs map[string]model.Job
 	// Allocations holds the allocations that are not released.
@@ -19,7 +22,8 @@ type State struct {
 	// Index has the books: the demands and the cards of Allocations, by node.
 	Index scheduler.Index
 
-	queue  list.List // of job ids
+	onNode map[string]map[string]struct{} // the ids in Allocations, by node
+	queue  list.List                      // of job ids
 	queued map[string]*list.Element
 }
 
@@ -27,6 +31,8 @@ type State struct {
 func NewState() *State {
 	return &State{
 		Nodes:       map[string]model.Node{},
+		JoinTokens:  map[string]model.JoinToken{},
+		onNode:      map[string]map[string]struct{}{},
 		Jobs:        map[string]model.Job{},
 		Allocations: map[string]model.Allocation{},
 		queued:      map[string]*list.Element{},
@@ -44,6 +50,15 @@ func (s *State) Queue() iter.Seq[model.Job] {
 	}
 }
 
+// OnNode returns a node's unreleased allocations, by id.
+func (s *State) OnNode(node string) []model.Allocation {
+	var all []model.Allocation
+	for _, id := range slices.Sorted(maps.Keys(s.onNode[node])) {
+		all = append(all, s.Allocations[id])
+	}
+	return all
+}
+
 // Apply brings the state, the queue and the books up to date.
 func (s *State) Apply(c model.Changes) {
 	for _, node := range c.Nodes {
@@ -57,11 +72,27 @@ func (s *State) Apply(c model.Changes) {
 		if old, ok := s.Allocations[a.ID]; ok {
 			s.Index.Refund(old)
 			delete(s.Allocations, a.ID)
+			delete(s.onNode[a.Node], a.ID)
 		}
 		if a.Status.Phase != model.AllocationReleased {
 			s.Index.Book(a)
 			s.Allocations[a.ID] = a
+			if s.onNode[a.Node] == nil {
+				s.onNode[a.Node] = map[string]struct{}{}
+			}
+			s.onNode[a.Node][a.ID] = struct{}{}
 		}
+	}
+	for _, id := range c.DeletedNodes {
+		delete(s.Nodes, id)
+		delete(s.onNode, id)
+		s.Index.RemoveNode(id)
+	}
+	for _, token := range c.JoinTokens {
+		s.JoinTokens[token.ID] = token
+	}
+	for _, id := range c.DeletedJoinTokens {
+		delete(s.JoinTokens, id)
 	}
 }
 

@@ -4,20 +4,26 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"iter"
 	"strconv"
+	"time"
 
+	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/logframe"
 	"github.com/berth/berth/internal/model"
 )
+
+// holderPause is the time between looks for a node that has a log.
+const holderPause = 250 * time.Millisecond
 
 func (s *session) PutLog(_ context.Context, allocation string, task int, log iter.Seq2[model.LogChunk, error]) error {
 	if _, err := s.own(allocation); err != nil {
 		return err
 	}
-	return s.registry.logs.Put(allocation, strconv.Itoa(task), func(file io.Writer) error {
+	return s.registry.Logs.Put(allocation, strconv.Itoa(task), func(file io.Writer) error {
 		w := bufio.NewWriterSize(file, 64<<10)
 		var frame []byte
 		for chunk, err := range log {
@@ -35,39 +41,74 @@ func (s *session) PutLog(_ context.Context, allocation string, task int, log ite
 
 // ReadLog yields the log of one of a's tasks. A node hands its logs over before
 // it drops them, so a read that loses them there goes on from the server's copy.
-func (r *Registry) ReadLog(ctx context.Context, a model.Allocation, request model.LogRequest) iter.Seq2[model.LogChunk, error] {
+//
+// If the node is not connected, a patient read waits for it, and simply ends when it
+// is lost: the job's result says so. Any other fails with model.ErrConflict.
+func (r *Registry) ReadLog(ctx context.Context, a model.Allocation, request model.LogRequest, patient bool) iter.Seq2[model.LogChunk, error] {
 	request.Allocation = a.ID
 	return func(yield func(model.LogChunk, error) bool) {
-		offset := request.Offset
-		if a.Status.Phase != model.AllocationReleased {
-			node, err := r.node(a.Node)
+		request := request
+		for onNode := a.Status.Phase != model.AllocationReleased; onNode; {
+			err := r.readOnNode(ctx, a.Node, &request, yield)
+			if errors.Is(err, model.ErrUnavailable) {
+				onNode, err = r.awaitHolder(ctx, a, patient)
+			} else if onNode = false; errors.Is(err, model.ErrLogGone) {
+				err = nil
+			} else if err == nil {
+				return
+			}
 			if err != nil {
 				yield(model.LogChunk{}, err)
 				return
 			}
-			gone := false
-			for chunk, err := range node.ReadLog(ctx, request) {
-				if gone = errors.Is(err, model.ErrLogGone); gone {
-					break
-				}
-				if !yield(chunk, err) || err != nil {
-					return
-				}
-				offset = chunk.End()
-			}
-			if !gone {
-				return
-			}
 		}
-		if err := r.readStored(a.ID, request.Task, offset, yield); err != nil {
+		if err := r.readStored(a.ID, request.Task, request.Offset, yield); err != nil {
 			yield(model.LogChunk{}, err)
 		}
 	}
 }
 
+// readOnNode advances the request's offset.
+func (r *Registry) readOnNode(ctx context.Context, name string, request *model.LogRequest, yield func(model.LogChunk, error) bool) error {
+	node, err := r.Node(name)
+	if err != nil {
+		return err
+	}
+	for chunk, err := range node.ReadLog(ctx, *request) {
+		if err != nil || !yield(chunk, nil) {
+			return err
+		}
+		request.Offset = chunk.End()
+	}
+	return nil
+}
+
+// awaitHolder reports whether to ask a's node again for a log that it could not give.
+func (r *Registry) awaitHolder(ctx context.Context, a model.Allocation, patient bool) (again bool, err error) {
+	var node model.Node
+	err = r.Ledger.View(ctx, func(s *ledger.State) {
+		_, again = s.Allocations[a.ID]
+		node = s.Nodes[a.Node]
+	})
+	switch {
+	case err != nil || !again:
+		return false, err
+	case node.Presence == model.NodeLost && patient:
+		return false, nil
+	case node.Presence != model.NodeOnline && !patient:
+		return false, model.Refuse(model.ErrConflict, fmt.Errorf("the log is on node %s, which is %s; it can be read once that is back", a.Node, node.Presence))
+	}
+	select {
+	case <-time.After(holderPause):
+		return true, nil
+	case <-ctx.Done():
+		return false, ctx.Err()
+	}
+}
+
 // HoldLogs is link.Node's HoldLogs, on a's node if that is connected.
 func (r *Registry) HoldLogs(a model.Allocation) (release func()) {
-	node, err := r.node(a.Node)
+	node, err := r.Node(a.Node)
 	if err != nil {
 		return func() {}
 	}
@@ -75,7 +116,7 @@ func (r *Registry) HoldLogs(a model.Allocation) (release func()) {
 }
 
 func (r *Registry) readStored(allocation string, task int, offset int64, yield func(model.LogChunk, error) bool) error {
-	stored, err := r.logs.Open(allocation, strconv.Itoa(task))
+	stored, err := r.Logs.Open(allocation, strconv.Itoa(task))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // empty logs are not kept
 	}
@@ -96,5 +137,5 @@ func (r *Registry) readStored(allocation string, task int, offset int64, yield f
 
 // DeleteLogs removes the server's copy of an allocation's logs.
 func (r *Registry) DeleteLogs(allocation string) error {
-	return r.logs.Delete(allocation)
+	return r.Logs.Delete(allocation)
 }

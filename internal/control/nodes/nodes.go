@@ -1,11 +1,15 @@
-// Package nodes is the server's end of the node link. It hands out
-// assignments, records reports, and finds a task's log wherever it is.
+// Package nodes is the server's end of the node link. It admits machines, hands
+// out assignments, records reports, gives up on nodes that stay silent, and finds
+// a task's log wherever it is.
+//
+// A node has one session at a time, and through it reaches only its own allocations.
 package nodes
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"sync"
 	"time"
@@ -18,118 +22,133 @@ import (
 	"github.com/berth/berth/internal/store/blob"
 )
 
-const cleanUpPatience = 30 * time.Second
+// pingPatience is how long a node's earlier session has to show that it is alive.
+const pingPatience = 3 * time.Second
+
+// Config is what a Registry works with.
+type Config struct {
+	Ledger *ledger.Ledger
+	Store  *store.Store
+	// Logs keeps the logs of finished tasks.
+	Logs    blob.Dir
+	Files   *files.Service
+	Ingress model.Ingress
+	// Own is the name of the node inside this server, if it has one.
+	Own string
+	// Grace is how long a node may be silent before its work is given up.
+	Grace time.Duration
+	// Brief, if set, is called for each session of another node before its first assignments. An
+	// error ends the session.
+	Brief func(ctx context.Context, node string) error
+	Log   *slog.Logger
+}
 
 // A Registry knows the connected nodes. It implements link.Server.
 type Registry struct {
-	ledger  *ledger.Ledger
-	store   *store.Store
-	logs    blob.Dir
-	files   *files.Service
-	ingress model.Ingress
+	Config
+	reviewDue chan struct{}
 
 	mu       sync.Mutex // guards sessions
 	sessions map[string]*session
 }
 
-// NewRegistry returns a registry that keeps finished logs in logs.
-func NewRegistry(l *ledger.Ledger, s *store.Store, logs blob.Dir, f *files.Service, ingress model.Ingress) *Registry {
-	return &Registry{ledger: l, store: s, logs: logs, files: f, ingress: ingress, sessions: map[string]*session{}}
+// NewRegistry returns a registry, which notices silence while Run does.
+func NewRegistry(c Config) *Registry {
+	return &Registry{Config: c, reviewDue: make(chan struct{}, 1), sessions: map[string]*session{}}
 }
 
 // Connect implements link.Server.
 func (r *Registry) Connect(ctx context.Context, node model.Node, calls link.Node) (link.Session, error) {
-	if err := r.ledger.Commit(ctx, Register(node)); err != nil {
-		return nil, fmt.Errorf("register node %s: %w", node.ID, err)
+	earlier := r.session(node.ID)
+	if earlier != nil {
+		if err := checkMember(ctx, r.Ledger, node.ID, node.Key); err != nil {
+			return nil, err
+		}
+		pinging, cancel := context.WithTimeout(ctx, pingPatience)
+		defer cancel()
+		if earlier.calls.Ping(pinging) == nil {
+			return nil, twin(node.ID)
+		}
+		earlier.Close()
 	}
-	s, err := r.open(ctx, node.ID, calls)
+	s := r.newSession(node.ID, calls)
+	// One decision, so that neither a review nor a removal comes in between.
+	err := r.Ledger.Commit(ctx, func(state *ledger.State, now time.Time) (model.Changes, error) {
+		changes, err := Register(node, r.Grace)(state, now)
+		if err == nil && !r.install(s) {
+			err = twin(node.ID)
+		}
+		return changes, err
+	})
+	if err == nil {
+		err = s.open(ctx)
+	}
 	if err != nil {
+		s.Close()
 		return nil, err
 	}
+	return s, nil
+}
+
+func twin(node string) error {
+	return model.Refuse(model.ErrConflict, fmt.Errorf("another agent is connected as node %s; a copy of a machine must join with an empty BERTH_HOME", node))
+}
+
+func (r *Registry) install(s *session) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.sessions[node.ID] = s
-	return s, nil
+	if r.sessions[s.node] != nil {
+		return false
+	}
+	r.sessions[s.node] = s
+	return true
+}
+
+func (r *Registry) uninstall(s *session) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.sessions[s.node] == s {
+		delete(r.sessions, s.node)
+		r.requestReview()
+	}
+}
+
+func (r *Registry) session(node string) *session {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.sessions[node]
+}
+
+// Node returns a connected node, or model.ErrUnavailable.
+func (r *Registry) Node(name string) (link.Node, error) {
+	if s := r.session(name); s != nil {
+		return s.calls, nil
+	}
+	return nil, model.Refuse(model.ErrUnavailable, fmt.Errorf("node %s is not connected; see `berth node ls`", name))
+}
+
+// Local returns the server's own node.
+func (r *Registry) Local() (link.Node, error) {
+	if r.Own == "" {
+		return nil, model.Refuse(model.ErrConflict, errors.New("the server has no node of its own"))
+	}
+	return r.Node(r.Own)
 }
 
 // Plan returns a job's plan, with the ingress that its endpoints have now.
 func (r *Registry) Plan(ctx context.Context, job string) (*model.Plan, error) {
-	plan, err := r.store.Plan(ctx, job)
+	plan, err := r.Store.Plan(ctx, job)
 	if err == nil {
-		plan.Ingress = r.ingress
+		plan.Ingress = r.Ingress
 	}
 	return plan, err
 }
 
 // Dial connects to a TCP port of one of an allocation's running tasks.
 func (r *Registry) Dial(ctx context.Context, a model.Allocation, task int, port uint16) (net.Conn, error) {
-	node, err := r.node(a.Node)
+	node, err := r.Node(a.Node)
 	if err != nil {
 		return nil, err
 	}
 	return node.Dial(ctx, a.ID, task, port)
-}
-
-// Local returns the server's own node.
-func (r *Registry) Local() (link.Node, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, s := range r.sessions {
-		return s.calls, nil
-	}
-	return nil, model.Refuse(model.ErrUnavailable, errors.New("no node is connected"))
-}
-
-// Stockist returns what keeps a node supplied.
-func (r *Registry) Stockist(node string) (link.Stockist, error) { return r.node(node) }
-
-// A Summary is the cluster at a glance.
-type Summary struct {
-	Nodes []Usage
-	// Jobs counts those that have not ended, and Allocations those that have
-	// not been released. Finished ones among those are being cleaned up.
-	Jobs, Allocations, Finished int
-}
-
-// Usage is a node with its books.
-type Usage struct {
-	model.Node
-	Booked model.Resources
-	// GPUHolders has the job of each card that is taken.
-	GPUHolders map[string]string
-}
-
-// Summarize returns the cluster's summary.
-func (r *Registry) Summarize(ctx context.Context) (summary Summary, err error) {
-	err = r.ledger.View(ctx, func(s *ledger.State) {
-		summary.Jobs, summary.Allocations = len(s.Jobs), len(s.Allocations)
-		for _, a := range s.Allocations {
-			if a.Status.Phase == model.AllocationFinished {
-				summary.Finished++
-			}
-		}
-		for _, node := range s.Nodes {
-			summary.Nodes = append(summary.Nodes, Usage{node, s.Index.Booked(node.ID), s.Index.Holders(node.ID)})
-		}
-	})
-	return summary, err
-}
-
-// AwaitCleanUp gives the nodes a little while to release what has finished, so
-// that its images are free and a server that stops leaves little to the next.
-func (r *Registry) AwaitCleanUp(ctx context.Context) {
-	for deadline := time.Now().Add(cleanUpPatience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		if summary, err := r.Summarize(ctx); err != nil || summary.Finished == 0 {
-			return
-		}
-	}
-}
-
-func (r *Registry) node(id string) (link.Node, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if s, ok := r.sessions[id]; ok {
-		return s.calls, nil
-	}
-	return nil, model.Refuse(model.ErrUnavailable, fmt.Errorf("node %s is not connected", id))
 }

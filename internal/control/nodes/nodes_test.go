@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"iter"
+	"log/slog"
+	"sync"
 	"testing"
 	"time"
 
@@ -65,7 +67,10 @@ func connect(t *testing.T, node link.Node) (*Registry, link.Session) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := NewRegistry(l, nil, blob.Dir(t.TempDir()), uploads, model.Ingress{})
+	r := NewRegistry(Config{Ledger: l, Logs: blob.Dir(t.TempDir()), Files: uploads, Grace: time.Hour, Log: slog.New(slog.DiscardHandler)})
+	var watchdog sync.WaitGroup
+	watchdog.Go(func() { _ = r.Run(t.Context()) })
+	t.Cleanup(watchdog.Wait)
 	session, err := r.Connect(t.Context(), model.Node{ID: "n"}, node)
 	if err != nil {
 		t.Fatal(err)
@@ -74,7 +79,7 @@ func connect(t *testing.T, node link.Node) (*Registry, link.Session) {
 }
 
 func read(t *testing.T, r *Registry, a model.Allocation) (text string, err error) {
-	for chunk, err := range r.ReadLog(t.Context(), a, model.LogRequest{}) {
+	for chunk, err := range r.ReadLog(t.Context(), a, model.LogRequest{}, false) {
 		if err != nil {
 			return text, err
 		}
@@ -104,8 +109,8 @@ func TestHalfALogIsNeverTakenForTheWhole(t *testing.T) {
 		t.Error("a broken hand-over was acknowledged")
 	}
 	session.Close()
-	if _, err := read(t, r, mine()); !errors.Is(err, model.ErrUnavailable) {
-		t.Errorf("a read without the node gave %v, want ErrUnavailable", err)
+	if _, err := read(t, r, mine()); !errors.Is(err, model.ErrConflict) {
+		t.Errorf("a read without the node gave %v, want ErrConflict", err)
 	}
 	released := mine()
 	released.Status.Phase = model.AllocationReleased
@@ -119,7 +124,7 @@ func TestNodeIsAssignedEachGenerationOnce(t *testing.T) {
 	expect := func(want model.Allocation) {
 		t.Helper()
 		got, err := session.Assignments(t.Context())
-		if diff := cmp.Diff([]model.Allocation{want}, got); diff != "" || err != nil {
+		if diff := cmp.Diff([]model.Allocation{want}, got.Allocations); diff != "" || err != nil {
 			t.Errorf("assignments: %v (-want +got):\n%s", err, diff)
 		}
 	}
@@ -128,7 +133,7 @@ func TestNodeIsAssignedEachGenerationOnce(t *testing.T) {
 	stopped.Want, stopped.Generation = model.WantStop, 2
 	err := errors.Join(
 		session.Report(t.Context(), model.Report{Allocation: "mine", Status: model.Status{Sequence: 1}}),
-		r.ledger.Commit(t.Context(), func(*ledger.State, time.Time) (model.Changes, error) {
+		r.Ledger.Commit(t.Context(), func(*ledger.State, time.Time) (model.Changes, error) {
 			return model.Changes{Allocations: []model.Allocation{stopped}}, nil
 		}))
 	if err != nil {
@@ -163,8 +168,12 @@ func TestRecordedOutcomeIsFinal(t *testing.T) {
 		}
 		return changes
 	}
-	if late, backwards := record(5, model.AllocationReleased), record(6, model.AllocationRunning); !late.Empty() || !backwards.Empty() {
-		t.Errorf("a late report changed %+v, and one of an earlier phase %+v", late, backwards)
+	if late := record(5, model.AllocationReleased); !late.Empty() {
+		t.Errorf("a late report changed %+v", late)
+	}
+	backwards := model.Report{Allocation: a.ID, Status: model.Status{Sequence: 6, Phase: model.AllocationRunning}}
+	if _, err := Record("n", backwards)(state, time.Time{}); !errors.Is(err, link.ErrStale) {
+		t.Errorf("a report of an earlier phase gave %v, want ErrStale", err)
 	}
 	a.Status.Sequence, a.Status.Phase = 6, model.AllocationReleased
 	if diff := cmp.Diff(model.Changes{Allocations: []model.Allocation{a}}, record(6, model.AllocationReleased)); diff != "" {

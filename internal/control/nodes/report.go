@@ -5,24 +5,25 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/control/ledger"
+	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
 )
 
-// Register decides to record a node.
-func Register(node model.Node) ledger.Decision {
-	return func(*ledger.State, time.Time) (model.Changes, error) {
-		return model.Changes{Nodes: []model.Node{node}}, nil
-	}
-}
-
 // Record decides what to keep of a node's report. A report that is late,
 // repeated or about a released allocation changes nothing, and neither an
-// outcome nor its tasks can be changed once they are recorded.
+// outcome nor its tasks can be changed once they are recorded. The node is never
+// left to think that the server agrees to its running what has been ended.
 func Record(node string, report model.Report) ledger.Decision {
 	return func(s *ledger.State, _ time.Time) (model.Changes, error) {
 		a, live := s.Allocations[report.Allocation]
 		if live && a.Node != node {
 			return model.Changes{}, notYours(node, a.ID)
+		}
+		if (!live || a.Status.Phase >= model.AllocationFinished) && report.Status.Phase < model.AllocationFinished {
+			return model.Changes{}, link.ErrStale
+		}
+		if report.Status.Phase > model.AllocationReleased {
+			return model.Changes{}, model.Refuse(model.ErrInvalid, fmt.Errorf("there is no phase %d", report.Status.Phase))
 		}
 		if !live || report.Status.Sequence <= a.Status.Sequence || report.Status.Phase < a.Status.Phase {
 			return model.Changes{}, nil

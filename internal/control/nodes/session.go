@@ -4,11 +4,14 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
 )
+
+var errClosed = model.Refuse(model.ErrUnavailable, link.ErrBroken)
 
 // A session implements link.Session for one node.
 type session struct {
@@ -16,8 +19,12 @@ type session struct {
 	registry *Registry
 	node     string
 	calls    link.Node
-	unwatch  func()
 	news     chan struct{}
+	// closed ends with the session.
+	closed context.Context
+	close  context.CancelFunc
+	// briefed is only for the one caller of Assignments.
+	briefed bool
 
 	mu sync.Mutex // guards the fields below
 	// known has the latest generation of each allocation that the node has been
@@ -26,23 +33,23 @@ type session struct {
 	pending []model.Allocation
 }
 
-func (r *Registry) open(ctx context.Context, node string, calls link.Node) (*session, error) {
+func (r *Registry) newSession(node string, calls link.Node) *session {
 	s := &session{registry: r, node: node, calls: calls, news: make(chan struct{}, 1), known: map[string]model.Allocation{}}
-	s.FileSession = r.files.Session(s.own)
+	s.closed, s.close = context.WithCancel(context.Background())
+	s.FileSession = r.Files.Session(s.own)
 	s.news <- struct{}{} // the first answer is due even if it is empty
-	s.unwatch = r.ledger.WatchNode(node, s.offer)
-	err := r.ledger.View(ctx, func(state *ledger.State) {
-		for _, a := range state.Allocations {
-			if a.Node == node {
-				s.offer(a)
-			}
+	return s
+}
+
+// open takes the node's allocations as they are, and their changes from then on.
+func (s *session) open(ctx context.Context) error {
+	l := s.registry.Ledger
+	context.AfterFunc(s.closed, l.WatchNode(s.node, s.offer))
+	return l.View(ctx, func(state *ledger.State) {
+		for _, a := range state.OnNode(s.node) {
+			s.offer(a)
 		}
 	})
-	if err != nil {
-		s.unwatch()
-		return nil, err
-	}
-	return s, nil
 }
 
 func (s *session) offer(a model.Allocation) {
@@ -64,16 +71,26 @@ func (s *session) offer(a model.Allocation) {
 	}
 }
 
-func (s *session) Assignments(ctx context.Context) ([]model.Allocation, error) {
+func (s *session) Assignments(ctx context.Context) (link.Assignments, error) {
+	whole := !s.briefed
+	if brief := s.registry.Brief; whole && brief != nil && s.node != s.registry.Own {
+		if err := brief(ctx, s.node); err != nil {
+			return link.Assignments{}, err
+		}
+	}
 	select {
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return link.Assignments{}, ctx.Err()
+	case <-s.closed.Done():
 	case <-s.news:
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	assignments := s.pending
-	s.pending = nil
+	if s.closed.Err() != nil {
+		return link.Assignments{}, errClosed
+	}
+	assignments := link.Assignments{Allocations: s.pending, Whole: whole}
+	s.pending, s.briefed = nil, true
 	return assignments, nil
 }
 
@@ -82,10 +99,24 @@ func (s *session) own(id string) (model.Allocation, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	a, ok := s.known[id]
-	if !ok {
+	switch {
+	case s.closed.Err() != nil:
+		return model.Allocation{}, errClosed
+	case !ok:
 		return a, notYours(s.node, id)
 	}
 	return a, nil
+}
+
+// commit lets nothing of a session's take effect after that has been closed: the
+// next one has been told of a state without it.
+func (s *session) commit(ctx context.Context, decision ledger.Decision) error {
+	return s.registry.Ledger.Commit(ctx, func(state *ledger.State, now time.Time) (model.Changes, error) {
+		if s.closed.Err() != nil {
+			return model.Changes{}, errClosed
+		}
+		return decision(state, now)
+	})
 }
 
 func (s *session) Plan(ctx context.Context, allocation string) (*model.Plan, error) {
@@ -97,15 +128,22 @@ func (s *session) Plan(ctx context.Context, allocation string) (*model.Plan, err
 }
 
 func (s *session) Report(ctx context.Context, report model.Report) error {
-	return s.registry.ledger.Commit(ctx, Record(s.node, report))
+	return s.commit(ctx, Record(s.node, report))
+}
+
+// Renew needs no record: a node is lost only a whole grace period after its session has closed.
+func (s *session) Renew(ctx context.Context, allocation string) (length time.Duration, err error) {
+	err = s.commit(ctx, func(state *ledger.State, _ time.Time) (model.Changes, error) {
+		if a := state.Allocations[allocation]; a.Node != s.node || a.Status.Phase >= model.AllocationFinished {
+			return model.Changes{}, link.ErrStale
+		}
+		length = lease(state.Nodes[s.node])
+		return model.Changes{}, nil
+	})
+	return length, err
 }
 
 func (s *session) Close() {
-	s.unwatch()
-	r := s.registry
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.sessions[s.node] == s {
-		delete(r.sessions, s.node)
-	}
+	s.close()
+	s.registry.uninstall(s)
 }

@@ -32,7 +32,7 @@ type Service struct {
 	Describe func(model.Download) string
 
 	// changing makes nodes hear of changes in the order in which they were stored.
-	changing sync.Mutex
+	changing sync.RWMutex
 }
 
 // A View is a pool without its secrets.
@@ -73,10 +73,9 @@ func (s *Service) rosters(ctx context.Context) ([]roster, error) {
 	if err != nil {
 		return nil, err
 	}
-	slices.SortFunc(summary.Nodes, func(a, b nodes.Usage) int { return cmp.Compare(a.ID, b.ID) })
 	members := map[string][]member{model.DefaultPool: nil}
 	for _, node := range summary.Nodes {
-		if stockist, err := s.Nodes.Stockist(node.ID); err == nil {
+		if stockist, err := s.Nodes.Node(node.ID); err == nil {
 			members[node.Pool] = append(members[node.Pool], member{node.ID, stockist})
 		}
 	}
@@ -205,24 +204,23 @@ func (r roster) tell(ctx context.Context, pool model.Pool) (failures error) {
 	return failures
 }
 
-// Announce gives the connected nodes their pool's requirements.
-func (s *Service) Announce(ctx context.Context) error {
-	s.changing.Lock()
-	defer s.changing.Unlock()
-	all, err := s.rosters(ctx)
+// Brief gives a node that has connected its pool's requirements.
+func (s *Service) Brief(ctx context.Context, name string) error {
+	s.changing.RLock()
+	defer s.changing.RUnlock()
+	record, err := s.Nodes.Get(ctx, name)
 	if err != nil {
 		return err
 	}
-	for _, r := range all {
-		pool, err := s.load(ctx, r.name)
-		if err != nil {
-			return err
-		}
-		if err := r.tell(ctx, pool); err != nil {
-			return err
-		}
+	pool, err := s.load(ctx, record.Pool)
+	if err != nil {
+		return err
 	}
-	return nil
+	node, err := s.Nodes.Node(name)
+	if err != nil {
+		return err
+	}
+	return node.Require(ctx, pool)
 }
 
 // Prune has a pool's nodes delete what is neither required nor in use.

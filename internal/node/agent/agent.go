@@ -4,7 +4,9 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"iter"
+	"maps"
 	"net"
 	"os"
 	"slices"
@@ -20,44 +22,79 @@ func (a *Agent) Connect(ctx context.Context, server link.Server) (link.Session, 
 	return server.Connect(ctx, a.node, a)
 }
 
-// Run serves a session's assignments until the context ends.
+// Run serves a session's assignments until the context ends or the session fails.
+// A node that has been revoked first removes all its work.
 func (a *Agent) Run(ctx context.Context, session link.Session) error {
-	var (
-		mu      sync.Mutex // guards runners
-		runners = map[string]*runner.Runner{}
-		running sync.WaitGroup
-	)
-	defer running.Wait()
+	c := &crew{runners: map[string]*member{}}
+	defer c.running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	running.Go(func() { a.stock.Run(ctx) })
-	for first := true; ; first = false {
+	c.running.Go(func() { a.stock.Run(ctx) })
+	for {
 		assignments, err := session.Assignments(ctx)
 		if ctx.Err() != nil {
 			return nil
 		}
+		if assignments.Whole || errors.Is(err, link.ErrRevoked) {
+			c.dismissAllBut(assignments.Allocations)
+			a.discardStrays(assignments.Allocations)
+		}
 		if err != nil {
 			return err
 		}
-		if first {
-			a.discardStrays(assignments)
+		for _, allocation := range assignments.Allocations {
+			c.assign(ctx, a.host, session, allocation)
 		}
-		mu.Lock()
-		for _, allocation := range assignments {
-			if r, ok := runners[allocation.ID]; ok {
-				r.Update(allocation)
-				continue
-			}
-			r := runner.New(a.host, session, allocation)
-			runners[allocation.ID] = r
-			running.Go(func() {
-				r.Run(ctx)
-				mu.Lock()
-				defer mu.Unlock()
-				delete(runners, allocation.ID)
-			})
-		}
-		mu.Unlock()
+	}
+}
+
+// A crew is a node's runners.
+type crew struct {
+	running sync.WaitGroup
+
+	mu      sync.Mutex         // guards runners
+	runners map[string]*member // by allocation
+}
+
+type member struct {
+	*runner.Runner
+	cancel context.CancelFunc
+	done   chan struct{}
+}
+
+func (c *crew) assign(ctx context.Context, host *runner.Host, session link.Session, allocation model.Allocation) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if m, ok := c.runners[allocation.ID]; ok {
+		m.Update(allocation)
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	m := &member{runner.New(host, session, allocation), cancel, make(chan struct{})}
+	c.runners[allocation.ID] = m
+	c.running.Go(func() {
+		defer close(m.done)
+		defer cancel()
+		m.Run(ctx)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.runners, allocation.ID)
+	})
+}
+
+// dismissAllBut returns when the runners of all other allocations have.
+func (c *crew) dismissAllBut(assigned []model.Allocation) {
+	c.mu.Lock()
+	others := maps.Clone(c.runners)
+	c.mu.Unlock()
+	for _, allocation := range assigned {
+		delete(others, allocation.ID)
+	}
+	for _, m := range others {
+		m.cancel()
+	}
+	for _, m := range others {
+		<-m.done
 	}
 }
 
@@ -96,3 +133,6 @@ func (a *Agent) Dial(ctx context.Context, allocation string, task int, port uint
 
 // HoldLogs implements link.Node.
 func (a *Agent) HoldLogs(allocation string) (release func()) { return a.host.HoldLogs(allocation) }
+
+// Ping implements link.Node.
+func (*Agent) Ping(context.Context) error { return nil }

@@ -30,7 +30,8 @@ import (
 // Config sets a node up.
 type Config struct {
 	// ID names the node to the server, and must stay the same across restarts.
-	ID string
+	ID      string
+	Version string
 	// Dir is an absolute path without symbolic links. One agent at a time may use it.
 	Dir string
 	// Runtime is as in oci.Config.
@@ -107,7 +108,7 @@ func (a *Agent) open(ctx context.Context, c Config) error {
 	if host.Logs, err = logs.NewWatcher(); err != nil {
 		return err
 	}
-	a.node = model.Node{ID: c.ID, Pool: model.DefaultPool, Capabilities: containers.Capabilities(), Runtime: containers.Runtime()}
+	a.node = model.Node{ID: c.ID, Machine: model.Machine{Capabilities: containers.Capabilities(), Runtime: containers.Runtime(), Version: c.Version}}
 	if a.node.GPUs, a.node.CUDA, err = gpu.Discover(ctx, c.GPUs, c.Log); err != nil {
 		return err
 	}

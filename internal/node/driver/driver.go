@@ -98,6 +98,8 @@ type Supervision struct {
 	// Deadline, unless zero, is when the task is stopped.
 	Deadline time.Time           `json:"deadline,omitzero"`
 	Restart  model.RestartPolicy `json:"restart,omitzero"`
+	// Lease, if set, is the path of a lease at whose end the task is killed.
+	Lease string `json:"lease,omitempty"`
 }
 
 // Status is what a driver knows of a task.
@@ -115,6 +117,8 @@ type Status struct {
 	// deadline was the reason.
 	Stopped  bool `json:"stopped,omitempty"`
 	TimedOut bool `json:"timedOut,omitempty"`
+	// Fenced says that it was stopped by the end of its lease.
+	Fenced bool `json:"fenced,omitempty"`
 	// OutOfMemory says that the task failed after the kernel had killed one of
 	// its processes for lack of memory.
 	OutOfMemory bool `json:"outOfMemory,omitempty"`

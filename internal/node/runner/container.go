@@ -124,6 +124,8 @@ func concludeContainer(s *model.TaskState, status driver.Status, limits model.Li
 	switch {
 	case status.TimedOut:
 		s.Phase, s.Cause = model.TaskStopped, model.CauseTimeout
+	case status.Fenced:
+		s.Phase, s.Cause = model.TaskStopped, model.CauseLost
 	case status.Stopped:
 		s.Phase = model.TaskStopped
 	case status.Error != "":

@@ -37,7 +37,11 @@ func (t *task) volumes(ctx context.Context, c *model.Container) ([]driver.Volume
 	for _, mount := range t.e.plan.Mounts {
 		// A flag is the user's last word on a path.
 		volumes = slices.DeleteFunc(volumes, func(v driver.Volume) bool { return v.Path == mount.Path })
-		v, err := t.e.host.Files.Prepare(ctx, t.e.session, t.e.allocation, t.e.host.volumesDir(t.e.allocation.ID), mount)
+		var v driver.Volume
+		err := overLink(ctx, func() (err error) {
+			v, err = t.e.host.Files.Prepare(ctx, t.e.session, t.e.allocation, t.e.host.volumesDir(t.e.allocation.ID), mount)
+			return err
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -108,7 +112,9 @@ func (t *task) keepOutput(ctx context.Context, c *model.Container, end ending) e
 	volumes, err := t.volumes(ctx, c)
 	if err == nil {
 		v, relative := enclosing(volumes, c.Output)
-		err = t.e.session.PutArtifact(ctx, t.e.allocation.ID, t.index, func(w io.Writer) error { return files.Archive(w, v.Source, relative) })
+		err = overLink(ctx, func() error {
+			return t.e.session.PutArtifact(ctx, t.e.allocation.ID, t.index, func(w io.Writer) error { return files.Archive(w, v.Source, relative) })
+		})
 	}
 	return func(s *model.TaskState) {
 		switch end(s); {

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,6 +48,7 @@ func (e *execution) run(ctx context.Context, report func()) model.Outcome {
 		return model.Outcome{At: time.Now(), Cause: model.CauseNodeDown, Reason: err.Error()}
 	}
 	defer e.journal.close()
+	defer e.keepLease(ctx)()
 	defer e.working.Wait()
 	e.reporter.setStatus(func(s *model.Status) { s.Phase = model.AllocationRunning })
 
@@ -77,7 +79,11 @@ func (e *execution) run(ctx context.Context, report func()) model.Outcome {
 // open loads the plan, and the journal if the plan has been begun.
 func (e *execution) open(ctx context.Context) (err error) {
 	id := e.allocation.ID
-	if e.plan, err = e.session.Plan(ctx, id); err != nil {
+	err = overLink(ctx, func() (err error) {
+		e.plan, err = e.session.Plan(ctx, id)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	e.graph, e.active, e.updates = newGraph(e.plan), map[int]*task{}, make(chan model.TaskState)
@@ -125,7 +131,7 @@ func (e *execution) advance(ctx context.Context) (done bool) {
 	}
 	if want != e.obeyed {
 		e.obeyed = want
-		e.graph.end(model.CauseOwner)
+		e.graph.end(cmp.Or(latest.Cause, model.CauseOwner))
 		for _, t := range e.active { // a kill concerns the tasks that are stopping already
 			if want == model.WantKill {
 				t.kill()

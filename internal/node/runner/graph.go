@@ -259,6 +259,10 @@ func (g *graph) explain(i int, cause model.Cause) string {
 		return "stopped on request"
 	case model.CauseTimeout:
 		return fmt.Sprintf("the time limit of %s was reached; raise it with --timeout", g.plan.Timeout)
+	case model.CauseLost:
+		return "killed, as its node was cut off from the server for too long; run the job again or allow --retries"
+	case model.CauseDrain:
+		return "stopped, as its node was being drained; run the job again or allow --retries"
 	case model.CauseOrder:
 		return reasonOrdered
 	case model.CauseFailFast:

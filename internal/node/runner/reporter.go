@@ -2,10 +2,12 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
 
+	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
 )
 
@@ -55,7 +57,9 @@ func (r *reporter) run(ctx context.Context) {
 		case <-r.news:
 		}
 		report := r.take()
-		if r.send(ctx, report) != nil {
+		if err := r.send(ctx, report); errors.Is(err, link.ErrStale) {
+			continue // word of the end is on its way, and until then nothing may start
+		} else if err != nil {
 			return
 		}
 		for ; next <= report.Status.Phase; next++ {

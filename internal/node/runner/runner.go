@@ -6,6 +6,7 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"path/filepath"
 	"strconv"
@@ -125,16 +126,31 @@ func (r *Runner) Run(ctx context.Context) {
 	}
 }
 
-// persist repeats do until it succeeds or the context ends.
+// persist repeats do until it succeeds, is refused as stale or the context ends.
 func (r *Runner) persist(ctx context.Context, what string, do func() error) error {
 	for pause := firstRetry; ; pause = min(2*pause, longestRetry) {
-		err := do()
-		if err == nil || ctx.Err() != nil {
+		err := overLink(ctx, do)
+		if err == nil || ctx.Err() != nil || errors.Is(err, link.ErrStale) {
 			return err
 		}
 		r.log.Warn("cannot "+what, "error", err, "retry_in", pause)
 		select {
 		case <-time.After(pause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// overLink repeats do for as long as the server is merely unavailable to it.
+func overLink(ctx context.Context, do func() error) error {
+	for {
+		err := do()
+		if !errors.Is(err, model.ErrUnavailable) {
+			return err
+		}
+		select {
+		case <-time.After(firstRetry):
 		case <-ctx.Done():
 			return ctx.Err()
 		}

@@ -30,7 +30,7 @@ func (t *task) driverSpec(ctx context.Context, c *model.Container, img image.Ima
 	spec.ID, spec.Init, spec.Limits = t.id, !t.spec.NoInit, t.spec.Limits
 	spec.Supervision = driver.Supervision{
 		LogDir: t.logDir, LogLimit: host.LogLimit,
-		StopSignal: img.Config.StopSignal, Grace: stopGrace, Deadline: t.e.deadline, Restart: c.Restart,
+		StopSignal: img.Config.StopSignal, Grace: stopGrace, Deadline: t.e.deadline, Restart: c.Restart, Lease: t.e.leasePath(),
 	}
 	if spec.Volumes, err = t.volumes(ctx, c); err != nil {
 		return spec, "", err

@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/driver"
+	"github.com/berth/berth/internal/node/lease"
 	"github.com/berth/berth/internal/node/logs"
 )
 
@@ -30,6 +32,7 @@ type supervisor struct {
 	// stop ends when the container is to be signalled, and kill when it is to be
 	// killed. kill never ends before stop.
 	stop, kill context.Context
+	fenced     atomic.Bool
 }
 
 // Run is the shim's whole life. The process must have been started by Spawn.
@@ -63,6 +66,7 @@ func Run(dir string) error {
 	}
 	s.status.Exited, s.status.ExitedAt = true, time.Now()
 	s.status.TimedOut = s.status.Stopped && errors.Is(s.stop.Err(), context.DeadlineExceeded)
+	s.status.Fenced = s.status.Stopped && s.fenced.Load()
 	return errors.Join(s.publish(), s.deleteContainer())
 }
 
@@ -79,6 +83,16 @@ func (s *supervisor) listen() (done func()) {
 		s.stop, cancelDeadline = context.WithDeadline(stop, s.Deadline)
 	}
 	context.AfterFunc(s.stop, func() { time.AfterFunc(s.Grace, killNow) })
+	fence := func() {
+		lease.Await(s.Lease)
+		s.fenced.Store(true)
+		killNow()
+	}
+	if s.Lease != "" && lease.Left(s.Lease) <= 0 {
+		fence() // before the container can start
+	} else if s.Lease != "" {
+		go fence()
+	}
 	control := os.NewFile(controlFD, controlFIFO)
 	go func() {
 		for command := make([]byte, 1); ; {

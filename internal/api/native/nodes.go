@@ -1,0 +1,110 @@
+package native
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	berthv1 "github.com/berth/berth/gen/berth/v1"
+	"github.com/berth/berth/internal/control/nodes"
+	"github.com/berth/berth/internal/model"
+)
+
+const (
+	maxNodePage = 1000
+	dutyOpen    = "open"
+)
+
+type nodeService struct {
+	nodes     *nodes.Registry
+	registrar *nodes.Registrar
+}
+
+func (s nodeService) ListNodes(ctx context.Context, r *berthv1.ListNodesRequest) (*berthv1.ListNodesResponse, error) {
+	size := int(r.GetPageSize())
+	if size <= 0 || size > maxNodePage {
+		size = maxNodePage
+	}
+	page, err := s.nodes.List(ctx, r.GetPageToken(), size)
+	response := &berthv1.ListNodesResponse{}
+	for _, node := range page {
+		response.Nodes = append(response.Nodes, wireNode(node))
+	}
+	if len(page) == size {
+		response.NextPageToken = page[size-1].ID
+	}
+	return response, err
+}
+
+func (s nodeService) GetNode(ctx context.Context, r *berthv1.GetNodeRequest) (*berthv1.GetNodeResponse, error) {
+	node, err := s.nodes.Get(ctx, r.GetId())
+	return &berthv1.GetNodeResponse{Node: wireNode(node)}, err
+}
+
+func (s nodeService) UpdateNode(ctx context.Context, r *berthv1.UpdateNodeRequest) (*berthv1.UpdateNodeResponse, error) {
+	u := nodes.Update{Labels: r.GetSetLabels(), Unlabel: r.GetRemoveLabels()}
+	switch duty := model.Duty(r.GetDuty()); duty {
+	case "":
+	case dutyOpen:
+		u.Duty = new(model.DutyOpen)
+	case model.DutyCordoned, model.DutyDraining:
+		u.Duty = &duty
+	default:
+		return nil, model.Refuse(model.ErrInvalid, fmt.Errorf("a node's duty is open, cordoned or draining, not %.40q", duty))
+	}
+	if r.GetDrainWithin() != nil {
+		u.DrainWithin = new(r.GetDrainWithin().AsDuration())
+	}
+	if err := s.nodes.Update(ctx, r.GetId(), u); err != nil {
+		return nil, err
+	}
+	node, err := s.nodes.Get(ctx, r.GetId())
+	return &berthv1.UpdateNodeResponse{Node: wireNode(node)}, err
+}
+
+func (s nodeService) RemoveNode(ctx context.Context, r *berthv1.RemoveNodeRequest) (*berthv1.RemoveNodeResponse, error) {
+	return &berthv1.RemoveNodeResponse{}, s.nodes.Remove(ctx, r.GetId(), r.GetForce())
+}
+
+func (s nodeService) CreateJoinToken(ctx context.Context, r *berthv1.CreateJoinTokenRequest) (*berthv1.CreateJoinTokenResponse, error) {
+	token, secret, err := s.registrar.Invite(ctx, nodes.Terms{Uses: int(r.GetUses()), Lifetime: r.GetLifetime().AsDuration(), Pool: r.GetPool()})
+	if err != nil {
+		return nil, err
+	}
+	return &berthv1.CreateJoinTokenResponse{Token: wireJoinToken(token), Text: string(secret), Addresses: s.registrar.Addresses}, nil
+}
+
+func (s nodeService) ListJoinTokens(ctx context.Context, _ *berthv1.ListJoinTokensRequest) (*berthv1.ListJoinTokensResponse, error) {
+	tokens, err := s.registrar.Tokens(ctx)
+	response := &berthv1.ListJoinTokensResponse{}
+	for _, token := range tokens {
+		response.Tokens = append(response.Tokens, wireJoinToken(token))
+	}
+	return response, err
+}
+
+func (s nodeService) RemoveJoinToken(ctx context.Context, r *berthv1.RemoveJoinTokenRequest) (*berthv1.RemoveJoinTokenResponse, error) {
+	id, err := s.registrar.RemoveToken(ctx, r.GetId())
+	return &berthv1.RemoveJoinTokenResponse{Id: id}, err
+}
+
+func wireJoinToken(t model.JoinToken) *berthv1.JoinToken {
+	return &berthv1.JoinToken{Id: t.ID, Pool: t.Pool, UsesLeft: int32(t.UsesLeft), CreatedAt: timestamp(t.CreatedAt), ExpiresAt: timestamp(t.ExpiresAt)}
+}
+
+func wireNode(n nodes.Usage) *berthv1.Node {
+	node := &berthv1.Node{
+		Id: n.ID, Pool: n.Pool, Runtime: text(n.Runtime), Cuda: n.CUDA, Version: n.Version, Address: n.Address,
+		State: n.State(), Duty: cmp.Or(string(n.Duty), dutyOpen), Labels: n.Labels, Jobs: n.Jobs,
+		CpuMillis: n.Capacity.MilliCPU, MemoryBytes: n.Capacity.Memory,
+		BookedCpuMillis: n.Booked.MilliCPU, BookedMemoryBytes: n.Booked.Memory,
+		JoinedAt: timestamp(n.JoinedAt), SilentSince: timestamp(n.SilentSince), DrainBy: timestamp(n.DrainBy),
+	}
+	for _, capability := range n.Capabilities {
+		node.Capabilities = append(node.Capabilities, string(capability))
+	}
+	for _, card := range n.GPUs {
+		node.Gpus = append(node.Gpus, &berthv1.Gpu{Id: card.ID, Model: text(card.Model), VramBytes: card.VRAM, Job: n.GPUHolders[card.ID]})
+	}
+	return node
+}

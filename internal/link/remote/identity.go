@@ -1,0 +1,144 @@
+package remote
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/berth/berth/internal/link"
+)
+
+// An Identity is what a node keeps in order to connect, with keys and certificates
+// in DER. Its JSON is stored.
+type Identity struct {
+	Key []byte `json:"key"`
+	// The rest is empty until the node has joined.
+	Name        string   `json:"name,omitempty"`
+	Certificate []byte   `json:"certificate,omitempty"`
+	Authority   []byte   `json:"authority,omitempty"`
+	Addresses   []string `json:"addresses,omitempty"`
+}
+
+// NewIdentity returns one that has only a key. Store it before Join, so that a
+// join whose answer was lost can be repeated.
+func NewIdentity() (Identity, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return Identity{}, err
+	}
+	der, err := x509.MarshalECPrivateKey(key)
+	return Identity{Key: der}, err
+}
+
+// Validity returns when the certificate is to be replaced and when it expires. Both
+// are in the past if there is none.
+func (id Identity) Validity() (renew, expire time.Time) {
+	certificate, err := x509.ParseCertificate(id.Certificate)
+	if err != nil {
+		return time.Time{}, time.Time{}
+	}
+	return certificate.NotAfter.Add(-certificate.NotAfter.Sub(certificate.NotBefore) / 2), certificate.NotAfter
+}
+
+// Join makes the machine a member, and returns its identity as such. The request's
+// Secret and Key are filled in.
+func (id Identity) Join(ctx context.Context, invitation link.Invitation, request link.JoinRequest) (Identity, error) {
+	key, err := x509.ParseECPrivateKey(id.Key)
+	if err == nil {
+		request.Key, err = x509.MarshalPKIXPublicKey(key.Public())
+	}
+	if err != nil {
+		return id, fmt.Errorf("read the node's key: %w", err)
+	}
+	request.Secret = invitation.Secret
+	var failures []error
+	for _, address := range invitation.Addresses {
+		conn, answer, err := greet(ctx, address, tlsConfig(invitation.Authority, nil), greeting{Join: &request})
+		if _, refused := errors.AsType[*failure](err); refused {
+			return id, err
+		}
+		if err != nil {
+			failures = append(failures, err)
+			continue
+		}
+		defer conn.Close()
+		chain := conn.ConnectionState().PeerCertificates
+		id.Name, id.Certificate, id.Authority = request.Name, answer.Certificate, chain[len(chain)-1].Raw
+		id.Addresses = merge(invitation.Addresses, answer.Addresses)
+		return id, nil
+	}
+	return id, errors.Join(failures...)
+}
+
+// merge keeps addresses that the server no longer names, a few of them: one of
+// those may be the only one that leads to it from here.
+func merge(known, announced []string) []string {
+	const most = 16
+	var all []string
+	for _, address := range slices.Concat(announced, known) {
+		if !slices.Contains(all, address) && len(all) < most {
+			all = append(all, address)
+		}
+	}
+	return all
+}
+
+func (id Identity) tlsConfig() (*tls.Config, error) {
+	key, err := x509.ParseECPrivateKey(id.Key)
+	if err != nil {
+		return nil, fmt.Errorf("read the node's key: %w", err)
+	}
+	return tlsConfig(link.Fingerprint(id.Authority), []tls.Certificate{{Certificate: [][]byte{id.Certificate}, PrivateKey: key}}), nil
+}
+
+// tlsConfig trusts only the authority with this fingerprint, whose certificate the
+// server sends along with its own.
+func tlsConfig(authority string, own []tls.Certificate) *tls.Config {
+	return &tls.Config{
+		MinVersion: tls.VersionTLS13, NextProtos: []string{Protocol}, ServerName: link.ServerName, Certificates: own,
+		InsecureSkipVerify: true, // in favour of VerifyConnection
+		VerifyConnection: func(state tls.ConnectionState) error {
+			chain := state.PeerCertificates
+			if root := chain[len(chain)-1]; link.Fingerprint(root.Raw) == authority {
+				roots := x509.NewCertPool()
+				roots.AddCert(root)
+				_, err := chain[0].Verify(x509.VerifyOptions{Roots: roots, DNSName: link.ServerName})
+				return err
+			}
+			return errors.New("what answers there is not this cluster's server; a proxy in between must pass TLS through")
+		},
+	}
+}
+
+// greet returns a connection whose server has welcomed it. A refusal is a *failure.
+func greet(ctx context.Context, address string, config *tls.Config, hello greeting) (*tls.Conn, welcome, error) {
+	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
+	defer cancel()
+	dialled, err := (&tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: config}).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, welcome{}, fmt.Errorf("connect to %s: %w", address, err)
+	}
+	conn := dialled.(*tls.Conn)
+	door := newStream(conn)
+	keep := context.AfterFunc(ctx, door.abort)
+	var answer welcome
+	if err = send(door, hello); err == nil {
+		answer, err = expect[welcome](door)
+	}
+	if keep() && err == nil {
+		return conn, answer, nil
+	}
+	door.abort()
+	if _, refused := errors.AsType[*failure](err); !refused {
+		err = fmt.Errorf("the server at %s hung up or did not answer; its clock or this machine's may be wrong", address)
+	}
+	return nil, answer, err
+}

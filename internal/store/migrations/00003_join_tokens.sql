@@ -1,0 +1,6 @@
+-- +goose Up
+
+CREATE TABLE join_tokens (
+    id     TEXT PRIMARY KEY,
+    record TEXT NOT NULL
+);
