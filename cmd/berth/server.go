@@ -26,6 +26,7 @@ import (
 	"github.com/berth/berth/internal/link/remote"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/agent"
+	"github.com/berth/berth/internal/node/download"
 	"github.com/berth/berth/internal/outbound"
 	"github.com/berth/berth/internal/store"
 	"github.com/berth/berth/internal/store/blob"

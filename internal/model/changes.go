@@ -8,16 +8,18 @@ import (
 // Changes are what a controller has decided. They take effect together or not
 // at all, and each record replaces the earlier one with its id.
 type Changes struct {
-	Jobs        []Job
-	Plans       []OwnedPlan
-	Allocations []Allocation
-	Tasks       []AllocationTasks
-	Nodes       []Node
-	Events      []Event
-	Routes      []Route
-	Pools       []Pool
-	Tokens      []Token
-	JoinTokens  []JoinToken
+	Jobs          []Job
+	Plans         []OwnedPlan
+	Allocations   []Allocation
+	Tasks         []AllocationTasks
+	Nodes         []Node
+	Events        []Event
+	Routes        []Route
+	Pools         []Pool
+	Tokens        []Token
+	JoinTokens    []JoinToken
+	Namespaces    []Namespace
+	QuotaRefusals []QuotaRefusal
 	// DeletedJobs go with their plans, allocations, routes and events.
 	DeletedJobs   []string
 	DeletedTokens []string
@@ -60,6 +62,8 @@ func (c *Changes) Append(o Changes) {
 	c.Routes = append(c.Routes, o.Routes...)
 	c.Pools = append(c.Pools, o.Pools...)
 	c.Tokens = append(c.Tokens, o.Tokens...)
+	c.Namespaces = append(c.Namespaces, o.Namespaces...)
+	c.QuotaRefusals = append(c.QuotaRefusals, o.QuotaRefusals...)
 	c.JoinTokens = append(c.JoinTokens, o.JoinTokens...)
 	c.DeletedNodes = append(c.DeletedNodes, o.DeletedNodes...)
 	c.DeletedJoinTokens = append(c.DeletedJoinTokens, o.DeletedJoinTokens...)
@@ -69,7 +73,20 @@ func (c *Changes) Append(o Changes) {
 
 // Empty reports whether there is nothing to apply.
 func (c *Changes) Empty() bool {
-	return len(c.Jobs)+len(c.Plans)+len(c.Allocations)+len(c.Tasks)+len(c.Nodes)+len(c.Events)+
-		len(c.JoinTokens)+len(c.DeletedNodes)+len(c.DeletedJoinTokens)+
-		len(c.Routes)+len(c.Pools)+len(c.Tokens)+len(c.DeletedJobs)+len(c.DeletedTokens) == 0
+	return len(c.Allocations) == 0 &&
+		len(c.DeletedJobs) == 0 &&
+		len(c.DeletedJoinTokens) == 0 &&
+		len(c.DeletedNodes) == 0 &&
+		len(c.DeletedTokens) == 0 &&
+		len(c.Events) == 0 &&
+		len(c.Jobs) == 0 &&
+		len(c.JoinTokens) == 0 &&
+		len(c.Namespaces) == 0 &&
+		len(c.Nodes) == 0 &&
+		len(c.Plans) == 0 &&
+		len(c.Pools) == 0 &&
+		len(c.QuotaRefusals) == 0 &&
+		len(c.Routes) == 0 &&
+		len(c.Tasks) == 0 &&
+		len(c.Tokens) == 0
 }

@@ -88,6 +88,8 @@ type Demand struct {
 	// Capabilities must all be among the node's.
 	Capabilities []Capability `json:"capabilities,omitempty"`
 	GPU          *GPUDemand   `json:"gpu,omitempty"`
+	// HostPorts are TCP ports of the node, in order, which no two allocations share.
+	HostPorts []uint16 `json:"hostPorts,omitempty"`
 }
 
 // Equal reports whether two demands ask for the same.

@@ -12,6 +12,7 @@ const LocalNode = "local"
 type Node struct {
 	ID string `json:"id"`
 	Machine
+	Condition
 	Pool   string            `json:"pool"`
 	Labels map[string]string `json:"labels,omitempty"`
 	// Key is the fingerprint of its public key, and Address where it last connected
@@ -43,6 +44,14 @@ type Machine struct {
 	Version string `json:"version,omitempty"`
 }
 
+// A Condition is what a node says of itself whenever that changes.
+type Condition struct {
+	// Images are the canonical names of those that it holds, in order.
+	Images []string `json:"images,omitempty"`
+	// DiskFull says that less than its reserve is free.
+	DiskFull bool `json:"diskFull,omitempty"`
+}
+
 // Duty is what the operator wants of a node.
 type Duty string
 
@@ -64,10 +73,15 @@ const (
 )
 
 // TakesWork reports whether allocations may be placed on the node now.
-func (n *Node) TakesWork() bool { return n.Duty == DutyOpen && n.Presence == NodeOnline }
+func (n *Node) TakesWork() bool { return n.Duty == DutyOpen && n.Presence == NodeOnline && !n.DiskFull }
 
-// State sums a node up in one word: ready, or else its Presence or its Duty.
-func (n *Node) State() string { return cmp.Or(string(n.Presence), string(n.Duty), "ready") }
+// State sums a node up in one word: its Presence, its Duty, disk-full or ready.
+func (n *Node) State() string {
+	if n.DiskFull {
+		return cmp.Or(string(n.Presence), string(n.Duty), "disk-full")
+	}
+	return cmp.Or(string(n.Presence), string(n.Duty), "ready")
+}
 
 // A JoinToken is the record of an invitation to become a node, which is not itself kept.
 type JoinToken struct {

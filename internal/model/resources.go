@@ -9,26 +9,27 @@ import (
 type Resources struct {
 	MilliCPU int64 `json:"milliCPU,omitempty"`
 	Memory   int64 `json:"memory,omitempty"` // bytes
+	Disk     int64 `json:"disk,omitempty"`   // bytes
 }
 
 // Add returns the sum of r and o.
 func (r Resources) Add(o Resources) Resources {
-	return Resources{MilliCPU: r.MilliCPU + o.MilliCPU, Memory: r.Memory + o.Memory}
+	return Resources{MilliCPU: r.MilliCPU + o.MilliCPU, Memory: r.Memory + o.Memory, Disk: r.Disk + o.Disk}
 }
 
 // Sub returns r less o.
 func (r Resources) Sub(o Resources) Resources {
-	return Resources{MilliCPU: r.MilliCPU - o.MilliCPU, Memory: r.Memory - o.Memory}
+	return Resources{MilliCPU: r.MilliCPU - o.MilliCPU, Memory: r.Memory - o.Memory, Disk: r.Disk - o.Disk}
 }
 
 // Max returns the larger of each amount.
 func (r Resources) Max(o Resources) Resources {
-	return Resources{MilliCPU: max(r.MilliCPU, o.MilliCPU), Memory: max(r.Memory, o.Memory)}
+	return Resources{MilliCPU: max(r.MilliCPU, o.MilliCPU), Memory: max(r.Memory, o.Memory), Disk: max(r.Disk, o.Disk)}
 }
 
 // Covers reports whether r has at least o of everything.
 func (r Resources) Covers(o Resources) bool {
-	return r.MilliCPU >= o.MilliCPU && r.Memory >= o.Memory
+	return r.MilliCPU >= o.MilliCPU && r.Memory >= o.Memory && r.Disk >= o.Disk
 }
 
 // Limits are enforced on one task. Zero means no limit.

@@ -71,6 +71,14 @@ func (s *Store) write(ctx context.Context, w *writer, c model.Changes, revision 
 	for _, id := range c.DeletedTokens {
 		w.exec(ctx, `DELETE FROM tokens WHERE id = $1`, id)
 	}
+	for _, namespace := range c.Namespaces {
+		w.exec(ctx, `INSERT INTO namespaces (name, record) VALUES ($1, $2)
+			ON CONFLICT (name) DO UPDATE SET record = excluded.record`,
+			namespace.Name, encode(w, namespace))
+	}
+	for _, r := range c.QuotaRefusals {
+		w.exec(ctx, `INSERT INTO quota_refusals (namespace, at, id, record) VALUES ($1, $2, $3, $4)`, r.Namespace, r.At.UnixNano(), r.ID, encode(w, r))
+	}
 	for _, token := range c.JoinTokens {
 		w.exec(ctx, `INSERT INTO join_tokens (id, record) VALUES ($1, $2)
 			ON CONFLICT (id) DO UPDATE SET record = excluded.record`,

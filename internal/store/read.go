@@ -13,10 +13,13 @@ import (
 	"github.com/berth/berth/internal/model"
 )
 
-// Live returns all nodes and join tokens, the jobs that have not ended, oldest first, and the
+// Live returns all nodes, namespaces and join tokens, the jobs that have not ended, oldest first, and the
 // allocations that are not released.
 func (s *Store) Live(ctx context.Context) (live model.Changes, err error) {
 	if live.Nodes, err = records[model.Node](ctx, s, `SELECT record FROM nodes`); err != nil {
+		return live, err
+	}
+	if live.Namespaces, err = records[model.Namespace](ctx, s, `SELECT record FROM namespaces`); err != nil {
 		return live, err
 	}
 	if live.JoinTokens, err = records[model.JoinToken](ctx, s, `SELECT record FROM join_tokens`); err != nil {

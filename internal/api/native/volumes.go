@@ -13,7 +13,7 @@ func (s fileService) CreateVolume(ctx context.Context, r *berthv1.CreateVolumeRe
 	if err != nil {
 		return nil, err
 	}
-	return &berthv1.CreateVolumeResponse{}, node.CreateVolume(ctx, model.DefaultNamespace, r.GetName())
+	return &berthv1.CreateVolumeResponse{}, node.CreateVolume(ctx, namespaceOf(ctx), r.GetName())
 }
 
 func (s fileService) ListVolumes(ctx context.Context, _ *berthv1.ListVolumesRequest) (*berthv1.ListVolumesResponse, error) {
@@ -22,7 +22,7 @@ func (s fileService) ListVolumes(ctx context.Context, _ *berthv1.ListVolumesRequ
 		return nil, err
 	}
 	s.settle(ctx)
-	volumes, err := node.ListVolumes(ctx, model.DefaultNamespace)
+	volumes, err := node.ListVolumes(ctx, namespaceOf(ctx))
 	response := &berthv1.ListVolumesResponse{}
 	for _, v := range volumes {
 		response.Volumes = append(response.Volumes, wireVolume(v))
@@ -36,7 +36,7 @@ func (s fileService) GetVolume(ctx context.Context, r *berthv1.GetVolumeRequest)
 		return nil, err
 	}
 	s.settle(ctx)
-	v, err := node.GetVolume(ctx, model.DefaultNamespace, r.GetName())
+	v, err := node.GetVolume(ctx, namespaceOf(ctx), r.GetName())
 	return &berthv1.GetVolumeResponse{Volume: wireVolume(v)}, err
 }
 
@@ -46,7 +46,7 @@ func (s fileService) RemoveVolume(ctx context.Context, r *berthv1.RemoveVolumeRe
 		return nil, err
 	}
 	s.nodes.AwaitCleanUp(ctx) // a job that has just ended may still hold the volume
-	return &berthv1.RemoveVolumeResponse{}, node.RemoveVolume(ctx, model.DefaultNamespace, r.GetName())
+	return &berthv1.RemoveVolumeResponse{}, node.RemoveVolume(ctx, namespaceOf(ctx), r.GetName())
 }
 
 // settle keeps a job that has just ended from showing as a volume's user, as long

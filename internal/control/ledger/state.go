@@ -15,6 +15,8 @@ import (
 type State struct {
 	Nodes      map[string]model.Node
 	JoinTokens map[string]model.JoinToken
+	// Namespaces holds deleted ones too. The default one exists even if it is not here.
+	Namespaces map[string]model.Namespace
 	// Jobs holds the jobs that have not ended.
 	Jobs map[string]model.Job
 	// Allocations holds the allocations that are not released.
@@ -22,6 +24,7 @@ type State struct {
 	// Index has the books: the demands and the cards of Allocations, by node.
 	Index scheduler.Index
 
+	used   map[string]model.Usage         // by namespace
 	onNode map[string]map[string]struct{} // the ids in Allocations, by node
 	queue  list.List                      // of job ids
 	queued map[string]*list.Element
@@ -31,6 +34,8 @@ type State struct {
 func NewState() *State {
 	return &State{
 		Nodes:       map[string]model.Node{},
+		Namespaces:  map[string]model.Namespace{},
+		used:        map[string]model.Usage{},
 		JoinTokens:  map[string]model.JoinToken{},
 		onNode:      map[string]map[string]struct{}{},
 		Jobs:        map[string]model.Job{},
@@ -49,6 +54,9 @@ func (s *State) Queue() iter.Seq[model.Job] {
 		}
 	}
 }
+
+// Used returns the sum of a namespace's unreleased allocations.
+func (s *State) Used(namespace string) model.Usage { return s.used[namespace] }
 
 // OnNode returns a node's unreleased allocations, by id.
 func (s *State) OnNode(node string) []model.Allocation {
@@ -71,11 +79,15 @@ func (s *State) Apply(c model.Changes) {
 	for _, a := range c.Allocations {
 		if old, ok := s.Allocations[a.ID]; ok {
 			s.Index.Refund(old)
+			used := s.used[a.Namespace]
+			s.used[a.Namespace] = model.Usage{Resources: used.Sub(old.Demand.Resources), GPUs: used.GPUs - int64(len(old.GPUs))}
 			delete(s.Allocations, a.ID)
 			delete(s.onNode[a.Node], a.ID)
 		}
 		if a.Status.Phase != model.AllocationReleased {
 			s.Index.Book(a)
+			used := s.used[a.Namespace]
+			s.used[a.Namespace] = model.Usage{Resources: used.Add(a.Demand.Resources), GPUs: used.GPUs + int64(len(a.GPUs))}
 			s.Allocations[a.ID] = a
 			if s.onNode[a.Node] == nil {
 				s.onNode[a.Node] = map[string]struct{}{}
@@ -87,6 +99,9 @@ func (s *State) Apply(c model.Changes) {
 		delete(s.Nodes, id)
 		delete(s.onNode, id)
 		s.Index.RemoveNode(id)
+	}
+	for _, namespace := range c.Namespaces {
+		s.Namespaces[namespace.Name] = namespace
 	}
 	for _, token := range c.JoinTokens {
 		s.JoinTokens[token.ID] = token

@@ -1,0 +1,37 @@
+package model
+
+import "time"
+
+// A Namespace is the boundary of roles, quota, secrets and caches.
+type Namespace struct {
+	Name      string    `json:"name"`
+	Quota     Quota     `json:"quota,omitzero"`
+	CreatedAt time.Time `json:"createdAt"`
+	// DeletedAt is set for a namespace whose name cannot be used again.
+	DeletedAt time.Time `json:"deletedAt,omitzero"`
+}
+
+// A Quota bounds the Usage of a namespace. Nil is no bound, and zero allows none.
+type Quota struct {
+	MilliCPU *int64 `json:"milliCPU,omitempty"`
+	Memory   *int64 `json:"memory,omitempty"`
+	Disk     *int64 `json:"disk,omitempty"`
+	GPUs     *int64 `json:"gpus,omitempty"`
+}
+
+// Usage is what allocations book, in the terms of a Quota.
+type Usage struct {
+	Resources
+	GPUs int64 `json:"gpus,omitempty"`
+}
+
+// A QuotaRefusal records that work was turned away by its namespace's quota.
+type QuotaRefusal struct {
+	ID        string    `json:"id"`
+	Namespace string    `json:"namespace"`
+	At        time.Time `json:"at"`
+	Requested Usage     `json:"requested"`
+	Used      Usage     `json:"used"`
+	Quota     Quota     `json:"quota"`
+	Message   string    `json:"message"`
+}

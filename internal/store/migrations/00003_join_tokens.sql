@@ -1,6 +1,0 @@
--- +goose Up
-
-CREATE TABLE join_tokens (
-    id     TEXT PRIMARY KEY,
-    record TEXT NOT NULL
-);
