@@ -31,6 +31,9 @@ type berth struct {
 	program   string
 	env       []string
 	user      *testbed.User
+	// node is the directory of its node, and machine, if set, is where its commands run.
+	node    string
+	machine *testbed.Machine
 }
 
 // A setup is how an installation differs from the usual one.
@@ -65,6 +68,7 @@ func newCLI(t *testing.T, s setup) *berth {
 	check(t, err)
 	b := &berth{t: t, dir: filepath.Join(temp, "berth-"+rand.Text()[:10]), program: program("berth"), user: s.user}
 	b.home = filepath.Join(b.dir, cmp.Or(s.home, "home"))
+	b.node = filepath.Join(b.home, "node")
 	check(t, os.MkdirAll(b.home, 0o755))
 	t.Cleanup(func() { check(t, os.RemoveAll(b.dir)) })
 	path := os.Getenv("PATH")
@@ -121,6 +125,9 @@ func (b *berth) command(args ...string) *exec.Cmd {
 	cmd := exec.Command(b.program, args...)
 	if b.user != nil {
 		cmd = b.user.Command(b.program, args...)
+	}
+	if b.machine != nil {
+		cmd = b.machine.Command(b.program, args...)
 	}
 	cmd.Dir, cmd.Env = b.dir, b.env
 	return cmd

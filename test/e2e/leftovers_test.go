@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -31,14 +30,11 @@ func (b *berth) close() {
 			t.Logf("server.log:\n%s", clip(string(log)))
 		}
 	}()
-	if _, err := os.Stat(filepath.Join(b.home, "node")); err != nil {
-		return // no server has run
+	if _, err := os.Stat(b.node); err != nil {
+		b.must("server", "stop") // if one has run, it had no node
+		return
 	}
-	for _, j := range b.jobs() {
-		if j.ExitCode == nil {
-			b.must("job", "stop", "--kill", j.ID)
-		}
-	}
+	b.stopJobs()
 	b.settle()
 	status, helpers := b.status(), b.helpers()
 	equal(t, "booked with no job left", status.Nodes[0].Booked, resources{})
@@ -54,9 +50,17 @@ func (b *berth) close() {
 	}
 }
 
+func (b *berth) stopJobs() {
+	for _, j := range b.jobs() {
+		if j.ExitCode == nil {
+			b.must("job", "stop", "--kill", j.ID)
+		}
+	}
+}
+
 // instance is in the name of what the node makes on the machine.
 func (b *berth) instance() string {
-	sum := sha256.Sum256([]byte(filepath.Join(b.home, "node")))
+	sum := sha256.Sum256([]byte(b.node))
 	return fmt.Sprintf("%x", sum[:4])
 }
 
@@ -84,7 +88,7 @@ func (b *berth) taskTraces() (traces []string) {
 		}
 	}
 	for _, dir := range []string{"allocations", "oci/containers", "oci/state", "network/attachments", "images/holds", "images/tmp", "files/holds", "files/tmp"} {
-		entries, _ := os.ReadDir(filepath.Join(b.home, "node", dir))
+		entries, _ := os.ReadDir(filepath.Join(b.node, dir))
 		for _, entry := range entries {
 			traces = append(traces, "file "+filepath.Join(dir, entry.Name()))
 		}
@@ -97,10 +101,10 @@ func (b *berth) nodeTraces() (traces []string) {
 	for _, group := range b.cgroups() {
 		traces = append(traces, "cgroup "+group)
 	}
-	if _, err := net.InterfaceByName("berth" + b.instance()); err == nil {
+	if strings.Contains(b.onMachine("ip", "link"), "berth"+b.instance()) {
 		traces = append(traces, "link on the host")
 	}
-	for line := range strings.Lines(tool(b.t, "nft", "list", "ruleset")) {
+	for line := range strings.Lines(b.onMachine("nft", "list", "ruleset")) {
 		if strings.Contains(line, b.instance()) {
 			traces = append(traces, "rule "+strings.TrimSpace(line))
 		}
@@ -120,7 +124,7 @@ func (b *berth) cgroups() []string {
 // helpers returns the pid of the namespaces' holder, and then any relay's.
 func (b *berth) helpers() (pids []int) {
 	for _, dir := range []string{"holder", "network"} {
-		dir = filepath.Join(b.home, "node", dir)
+		dir = filepath.Join(b.node, dir)
 		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {
 			var record struct{ PID int }
@@ -157,6 +161,17 @@ func findProcesses(text string, files ...string) map[int]string {
 		}
 	}
 	return found
+}
+
+// onMachine is tool, in the installation's network.
+func (b *berth) onMachine(name string, args ...string) string {
+	b.t.Helper()
+	if b.machine == nil {
+		return tool(b.t, name, args...)
+	}
+	cmd := b.machine.Command(name, args...)
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH") + ":/usr/sbin"}
+	return start(b.t, cmd).wait().exits(0).stdout
 }
 
 // tool runs one of the machine's programs, which has to succeed.

@@ -47,6 +47,14 @@ func (o *output) String() string {
 func start(t *testing.T, cmd *exec.Cmd) *process {
 	t.Helper()
 	p := &process{t: t, cmd: cmd, done: make(chan struct{})}
+	p.begin()
+	t.Cleanup(func() { _ = cmd.Process.Kill() })
+	return p
+}
+
+func (p *process) begin() {
+	t, cmd := p.t, p.cmd
+	t.Helper()
 	if cmd.Stdout == nil {
 		cmd.Stdout = &p.stdout
 	}
@@ -58,8 +66,6 @@ func start(t *testing.T, cmd *exec.Cmd) *process {
 		defer close(p.done)
 		_ = cmd.Wait()
 	}()
-	t.Cleanup(func() { _ = cmd.Process.Kill() })
-	return p
 }
 
 func (p *process) signal(s os.Signal) {

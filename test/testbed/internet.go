@@ -9,9 +9,6 @@ import (
 
 	"github.com/miekg/dns"
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
-
-	"github.com/berth/berth/internal/node/nsthread"
 )
 
 // InternetLink names both ends of the link between the test and its Internet.
@@ -33,17 +30,7 @@ func NewInternet(t testing.TB) *Internet {
 	t.Helper()
 	requireIsolation(t)
 	n := &Internet{Address: netip.MustParseAddr("203.0.113.1"), Host: netip.MustParseAddr("203.0.113.2")}
-	must(t, nsthread.Do(func() (err error) {
-		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
-			return err
-		}
-		if n.namespace, err = os.Open("/proc/thread-self/ns/net"); err != nil {
-			return err
-		}
-		return raiseLoopback()
-	}))
-	t.Cleanup(func() { _ = n.namespace.Close() })
-
+	n.namespace = newNamespace(t)
 	link := netlink.NewVeth(netlink.NewLinkAttrs())
 	link.Name, link.PeerName = InternetLink, InternetLink
 	link.Index = 1 << 20 // the kernel is slow to report carrier if both ends have one index
@@ -69,14 +56,7 @@ func addAddress(name string, address netip.Addr, bits int) error {
 }
 
 // Do runs f on a thread in the outside. Sockets that f makes stay there.
-func (n *Internet) Do(f func() error) error {
-	return nsthread.Do(func() error {
-		if err := unix.Setns(int(n.namespace.Fd()), unix.CLONE_NEWNET); err != nil {
-			return err
-		}
-		return f()
-	})
-}
+func (n *Internet) Do(f func() error) error { return inNamespace(n.namespace, f) }
 
 // Listen listens for TCP in the outside until the test ends. The address, such
 // as "198.51.100.7:80", may be any IPv4 one: the outside takes it as its own.
