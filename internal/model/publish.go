@@ -1,0 +1,26 @@
+package model
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// A PublishedPort leads from a TCP port of the node to one of a task.
+type PublishedPort struct {
+	// Address is one of the node's. The zero value is all of them.
+	Address  netip.Addr `json:"address,omitzero"`
+	HostPort uint16     `json:"hostPort"`
+	Port     uint16     `json:"port"`
+}
+
+// HostPorts returns the node's ports that the plan publishes, in order.
+func (p *Plan) HostPorts() []uint16 {
+	var ports []uint16
+	for i := range p.Tasks {
+		for _, published := range p.Tasks[i].Published {
+			ports = append(ports, published.HostPort)
+		}
+	}
+	slices.Sort(ports)
+	return slices.Compact(ports)
+}
