@@ -20,12 +20,16 @@ type Config struct {
 	// URL is the server's socket, as "unix:///path/berth.sock". `berth server
 	// status` prints it.
 	URL string
+	// Namespace is what calls are about. If it is empty, that is "default", or the only
+	// namespace in which the caller has a role.
+	Namespace string
 	// Dial, if set, makes the connections in place of URL.
 	Dial func(ctx context.Context) (net.Conn, error)
 }
 
 // A Client is safe for concurrent use. Its errors carry a connect.Code.
 type Client struct {
+	Access    berthv1connect.AccessServiceClient
 	Jobs      berthv1connect.JobServiceClient
 	Images    berthv1connect.ImageServiceClient
 	Server    berthv1connect.ServerServiceClient
@@ -59,12 +63,13 @@ func New(c Config) (*Client, error) {
 	duplex.Protocols.SetUnencryptedHTTP2(true)
 	duplex.DisableKeepAlives = true // streams share a connection's window, so a stalled one would hold up the rest
 	const base = "http://berth"
-	httpClient, plain := &http.Client{Transport: transport}, connect.WithAcceptCompression("gzip", nil, nil)
+	httpClient, plain := &http.Client{Transport: inNamespace{transport, c.Namespace}}, connect.WithAcceptCompression("gzip", nil, nil)
 	return &Client{
+		Access:    berthv1connect.NewAccessServiceClient(httpClient, base, plain),
 		Jobs:      berthv1connect.NewJobServiceClient(httpClient, base, plain),
 		Images:    berthv1connect.NewImageServiceClient(httpClient, base, plain),
 		Server:    berthv1connect.NewServerServiceClient(httpClient, base, plain),
-		Endpoints: berthv1connect.NewEndpointServiceClient(&http.Client{Transport: duplex}, base, plain),
+		Endpoints: berthv1connect.NewEndpointServiceClient(&http.Client{Transport: inNamespace{duplex, c.Namespace}}, base, plain),
 		Files:     berthv1connect.NewFileServiceClient(httpClient, base, plain),
 		Nodes:     berthv1connect.NewNodeServiceClient(httpClient, base, plain),
 		Pools:     berthv1connect.NewPoolServiceClient(httpClient, base, plain),
@@ -72,6 +77,20 @@ func New(c Config) (*Client, error) {
 		transport: transport,
 		duplex:    duplex,
 	}, nil
+}
+
+// inNamespace adds the namespace to each request.
+type inNamespace struct {
+	next      http.RoundTripper
+	namespace string
+}
+
+func (n inNamespace) RoundTrip(r *http.Request) (*http.Response, error) {
+	if n.namespace != "" {
+		r = r.Clone(r.Context())
+		r.Header.Set("Berth-Namespace", n.namespace)
+	}
+	return n.next.RoundTrip(r)
 }
 
 // Close closes the connections that are not in use.

@@ -181,19 +181,21 @@ func (s *server) startListeners(context.Context) error {
 	if err != nil {
 		return err
 	}
-	if api.Process.GatewayURL = s.listeners.gatewayURL(); api.Process.GatewayURL != "" {
+	nosanaListener, nosanaURL := s.listeners.nosanaListener(c.NosanaCleartext, secure)
+	api.Process.GatewayURL, api.Process.NosanaURL = s.listeners.gatewayURL(), nosanaURL
+	if api.Process.GatewayURL != "" {
+		public := native.Handler(*api)
 		nodes := &remote.Server{Nodes: api.Nodes, Registrar: api.Registrar, Addresses: api.Registrar.Addresses, Log: s.log}
 		s.background(func(ctx context.Context) error {
 			return gateway.Serve(ctx, s.listeners.gateway, gateway.Config{
-				Endpoints: api.Endpoints, Access: api.Access, Domain: c.Domain, TLS: secure, Log: s.log,
+				Endpoints: api.Endpoints, Access: api.Access, Domain: c.Domain, TLS: secure, API: public, Log: s.log,
 				Link: &gateway.Link{Protocol: remote.Protocol, TLS: api.Authority.LinkTLS(), Serve: nodes.Serve},
 			})
 		})
 	}
-	if listener, url := s.listeners.nosanaListener(c.NosanaCleartext, secure); listener != nil {
-		api.Process.NosanaURL = url
+	if nosanaListener != nil {
 		s.background(func(ctx context.Context) error {
-			return nosana.Serve(ctx, listener, nosana.Config{
+			return nosana.Serve(ctx, nosanaListener, nosana.Config{
 				Jobs: api.Jobs, Nodes: api.Nodes, Access: api.Access,
 				Address: api.Process.NodeAddress, Version: version, Log: s.log,
 				OwnerKeys: c.NosanaOwnerKeys, AnyMessage: c.NosanaAnyMessage,
@@ -206,7 +208,7 @@ func (s *server) startListeners(context.Context) error {
 func (s *server) serverTLS() (*tls.Config, error) {
 	c := s.config
 	if c.TLSCert == "" {
-		return s.api.Authority.ServerTLS(c.Domain), nil
+		return s.api.Authority.ServerTLS(c.Domain, s.api.Registrar.Addresses...), nil
 	}
 	operator := authority.Files{Cert: c.TLSCert, Key: c.TLSKey, Log: s.log}
 	if c.GatewayAddress != "" { // the node API may have any name

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"runtime"
 	"strings"
 
@@ -23,6 +24,8 @@ const (
 	exitRefused = 125
 	// failureCode is the annotation that gives a command exitRefused.
 	failureCode = "exit-refused"
+
+	namespaceVariable = "BERTH_NAMESPACE"
 )
 
 // Env is what the command is given by its process.
@@ -40,6 +43,8 @@ type app struct {
 	Env
 	console *console
 	client  *client.Client // made on first use
+	// namespace is from --namespace or the environment, and empty if neither gives one.
+	namespace string
 }
 
 // An exitError ends the command with a code, when all has been said.
@@ -79,6 +84,8 @@ func (a *app) rootCommand() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.SetFlagErrorFunc(usageError)
+	root.PersistentFlags().StringVar(&a.namespace, "namespace", os.Getenv(namespaceVariable),
+		"the `namespace` to work in (also "+namespaceVariable+"); else \"default\", or your only one")
 	root.AddCommand(a.runCommand(), a.validateCommand(), a.jobCommand(), a.imageCommand(),
 		a.volumeCommand(), a.nodeCommand(), a.agentCommand(), a.poolCommand(), a.tokenCommand(), a.serverCommand(), a.doctorCommand(), &cobra.Command{
 			Use:   "version",

@@ -63,7 +63,7 @@ func (a *app) connect(start bool) (*client.Client, error) {
 		}
 	}
 	var err error
-	a.client, err = client.New(client.Config{Dial: d.dial})
+	a.client, err = client.New(client.Config{Dial: d.dial, Namespace: a.namespace})
 	return a.client, err
 }
 

@@ -19,6 +19,8 @@ import (
 )
 
 const (
+	// apiPrefix starts the path of every method of Berth's own protocol.
+	apiPrefix = "/berth."
 	// headerTimeout also bounds the TLS handshake. Bodies and replies have no limit.
 	headerTimeout = 15 * time.Second
 	idleTimeout   = 2 * time.Minute
@@ -47,7 +49,9 @@ type Config struct {
 	TLS    *tls.Config
 	// Link, if set, takes the connections of nodes.
 	Link *Link
-	Log  *slog.Logger
+	// API, if set, takes the calls of Berth's own protocol to any name that is no endpoint's.
+	API http.Handler
+	Log *slog.Logger
 }
 
 // Serve takes a plain TCP listener, and returns nil once the context has ended.
@@ -104,6 +108,10 @@ type gateway struct {
 
 func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	status, err := g.lookup(r)
+	if g.API != nil && errors.Is(err, model.ErrNotFound) && strings.HasPrefix(r.URL.Path, apiPrefix) {
+		g.API.ServeHTTP(w, r)
+		return
+	}
 	var token model.Token
 	if bearer := takeToken(r.Header); err == nil && status.Private {
 		token, err = g.admit(r.Context(), bearer, status.Namespace)

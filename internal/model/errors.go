@@ -9,6 +9,8 @@ var (
 	ErrInvalid = errors.New("invalid")
 	// ErrConflict is a request that the present state does not allow.
 	ErrConflict = errors.New("conflict")
+	// ErrDenied is a request that its caller has no right to make.
+	ErrDenied = errors.New("denied")
 	// ErrUnavailable is worth a retry.
 	ErrUnavailable = errors.New("unavailable")
 )

@@ -2,16 +2,6 @@ package model
 
 import "time"
 
-// A Role is what a credential may do. Each includes those before it.
-type Role string
-
-// The roles.
-const (
-	RoleViewer Role = "viewer"
-	RoleEditor Role = "editor"
-	RoleAdmin  Role = "admin"
-)
-
 // A Token is the record of a bearer credential, which is not itself kept.
 type Token struct {
 	ID   string `json:"id"`

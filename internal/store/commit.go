@@ -45,9 +45,9 @@ func (s *Store) write(ctx context.Context, w *writer, c model.Changes, revision 
 			node.ID, encode(w, node))
 	}
 	for _, job := range c.Jobs {
-		w.exec(ctx, `INSERT INTO jobs (sort_key, id, created, ended, record) VALUES ($1, $2, $3, $4, $5)
+		w.exec(ctx, `INSERT INTO jobs (sort_key, id, namespace, created, ended, record) VALUES ($1, $2, $3, $4, $5, $6)
 			ON CONFLICT (sort_key) DO UPDATE SET ended = excluded.ended, record = excluded.record`,
-			model.SortKey(job.ID), job.ID, job.CreatedAt.UnixNano(), job.Phase.Ended(), encode(w, job))
+			model.SortKey(job.ID), job.ID, job.Namespace, job.CreatedAt.UnixNano(), job.Phase.Ended(), encode(w, job))
 	}
 	for _, p := range c.Plans {
 		w.exec(ctx, `INSERT INTO plans (owner, sealed) VALUES ($1, $2)

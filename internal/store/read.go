@@ -37,9 +37,11 @@ func (s *Store) Job(ctx context.Context, id string) (model.Job, error) {
 	return only(records[model.Job](ctx, s, `SELECT record FROM jobs WHERE sort_key = $1`, model.SortKey(id)))
 }
 
-// JobsByPrefix returns up to limit jobs whose ids start with prefix.
-func (s *Store) JobsByPrefix(ctx context.Context, prefix string, limit int) ([]model.Job, error) {
-	return records[model.Job](ctx, s, `SELECT record FROM jobs WHERE substr(id, 1, $1) = $2 LIMIT $3`, len(prefix), prefix, limit)
+// JobsByPrefix returns up to limit jobs whose ids start with prefix, from one
+// namespace or, if that is empty, from all.
+func (s *Store) JobsByPrefix(ctx context.Context, namespace, prefix string, limit int) ([]model.Job, error) {
+	return records[model.Job](ctx, s, `SELECT record FROM jobs WHERE substr(id, 1, $1) = $2 AND (namespace = $3 OR $3 = '') LIMIT $4`,
+		len(prefix), prefix, namespace, limit)
 }
 
 // A JobCursor is a place in the list of jobs. The zero value is its start.
@@ -48,13 +50,13 @@ type JobCursor struct {
 	ID      string
 }
 
-// Jobs returns up to limit of the jobs that follow the cursor, newest first.
-func (s *Store) Jobs(ctx context.Context, after JobCursor, limit int) ([]model.Job, error) {
+// Jobs returns up to limit of a namespace's jobs that follow the cursor, newest first.
+func (s *Store) Jobs(ctx context.Context, namespace string, after JobCursor, limit int) ([]model.Job, error) {
 	if after.ID == "" {
 		after.Created = math.MaxInt64
 	}
-	return records[model.Job](ctx, s, `SELECT record FROM jobs WHERE (created, sort_key) < ($1, $2)
-		ORDER BY created DESC, sort_key DESC LIMIT $3`, after.Created, model.SortKey(after.ID), limit)
+	return records[model.Job](ctx, s, `SELECT record FROM jobs WHERE namespace = $4 AND (created, sort_key) < ($1, $2)
+		ORDER BY created DESC, sort_key DESC LIMIT $3`, after.Created, model.SortKey(after.ID), limit, namespace)
 }
 
 // Allocation returns an allocation, or model.ErrNotFound.

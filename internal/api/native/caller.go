@@ -3,9 +3,31 @@ package native
 import (
 	"context"
 
-	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/control/access"
+	"github.com/berth/berth/internal/control/jobs"
 )
 
-// STUB
-// namespaceOf returns the namespace that a call is about, and that its caller may use.
-func namespaceOf(context.Context) string { return model.DefaultNamespace }
+// namespaceHeader names the namespace that a call is about.
+const namespaceHeader = "Berth-Namespace"
+
+// A call is what the guard has established about a request that it let through.
+type call struct {
+	caller    access.Caller
+	namespace string
+}
+
+type callKey struct{}
+
+// withCall also keeps every lookup of a job by its id to the call's namespace.
+func withCall(ctx context.Context, c *call) context.Context {
+	return context.WithValue(jobs.Within(ctx, c.namespace), callKey{}, c)
+}
+
+func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
+
+// callerOf returns who makes a call.
+func callerOf(ctx context.Context) access.Caller { return callOf(ctx).caller }
+
+// namespaceOf returns the namespace that a call is about. Unless the method is open
+// to anyone, the caller has the role there that its rule asks for.
+func namespaceOf(ctx context.Context) string { return callOf(ctx).namespace }

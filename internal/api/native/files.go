@@ -30,8 +30,8 @@ func newFileService(c Config) berthv1connect.FileServiceHandler {
 	return fileService{c.Files, c.Jobs, c.Nodes}
 }
 
-func (s fileService) PutTree(_ context.Context, stream *connect.ClientStream[berthv1.PutTreeRequest]) (*berthv1.PutTreeResponse, error) {
-	digest, missing, err := s.files.PutTree(model.DefaultNamespace, func(yield func(model.TreeEntry, error) bool) {
+func (s fileService) PutTree(ctx context.Context, stream *connect.ClientStream[berthv1.PutTreeRequest]) (*berthv1.PutTreeResponse, error) {
+	digest, missing, err := s.files.PutTree(namespaceOf(ctx), func(yield func(model.TreeEntry, error) bool) {
 		for stream.Receive() {
 			for _, wire := range stream.Msg().GetEntries() {
 				if !yield(treeEntry(wire)) {
@@ -71,7 +71,7 @@ func treeEntry(wire *berthv1.TreeEntry) (model.TreeEntry, error) {
 	return e, nil
 }
 
-func (s fileService) PutContents(_ context.Context, stream *connect.ClientStream[berthv1.PutContentsRequest]) (*berthv1.PutContentsResponse, error) {
+func (s fileService) PutContents(ctx context.Context, stream *connect.ClientStream[berthv1.PutContentsRequest]) (*berthv1.PutContentsResponse, error) {
 	if !stream.Receive() {
 		return nil, cmp.Or(stream.Err(), model.Refuse(model.ErrInvalid, errors.New("the upload names no tree")))
 	}
@@ -80,7 +80,7 @@ func (s fileService) PutContents(_ context.Context, stream *connect.ClientStream
 	for _, i := range first.GetEntries() {
 		entries = append(entries, int(i))
 	}
-	return &berthv1.PutContentsResponse{}, s.files.PutContents(model.DefaultNamespace, first.GetTree(), entries, &contentsReader{stream, first.GetData()})
+	return &berthv1.PutContentsResponse{}, s.files.PutContents(namespaceOf(ctx), first.GetTree(), entries, &contentsReader{stream, first.GetData()})
 }
 
 // A contentsReader joins the data of an upload's messages.

@@ -18,7 +18,7 @@ import (
 type jobService struct{ jobs *jobs.Service }
 
 func (s jobService) SubmitJob(ctx context.Context, r *berthv1.SubmitJobRequest) (*berthv1.SubmitJobResponse, error) {
-	submission := jobs.Submission{Name: r.GetName(), Definition: r.GetDefinition(), Overrides: overrides(r)}
+	submission := jobs.Submission{Namespace: namespaceOf(ctx), Name: r.GetName(), Definition: r.GetDefinition(), Overrides: overrides(r)}
 	if c := r.GetCommand(); c != nil {
 		submission.Command = &flow.Command{Image: c.GetImage(), Entrypoint: c.GetEntrypoint(), Args: c.GetArgs(), WorkDir: c.GetWorkDir(), Output: c.GetOutput()}
 		for _, port := range c.GetExpose() {
@@ -52,7 +52,7 @@ func (s jobService) GetJob(ctx context.Context, r *berthv1.GetJobRequest) (*bert
 }
 
 func (s jobService) ListJobs(ctx context.Context, r *berthv1.ListJobsRequest) (*berthv1.ListJobsResponse, error) {
-	page, next, err := s.jobs.List(ctx, r.GetPageToken(), int(r.GetPageSize()))
+	page, next, err := s.jobs.List(ctx, namespaceOf(ctx), r.GetPageToken(), int(r.GetPageSize()))
 	if err != nil {
 		return nil, err
 	}

@@ -65,6 +65,7 @@ func newHandler(c Config) http.Handler {
 		connect.WithCompression("gzip", nil, nil), // on a socket it only costs time
 	)
 	mux := http.NewServeMux()
+	mux.Handle(berthv1connect.NewAccessServiceHandler(accessService{c.Access}, options))
 	mux.Handle(berthv1connect.NewJobServiceHandler(jobService{c.Jobs}, options))
 	mux.Handle(berthv1connect.NewImageServiceHandler(imageService{c.Nodes}, options))
 	mux.Handle(berthv1connect.NewServerServiceHandler(serverService{c.Nodes, c.Authority, c.Process}, options))
@@ -106,6 +107,10 @@ func withCode(ctx context.Context, err error) error {
 	}
 	code := connect.CodeOf(err)
 	switch {
+	case errors.Is(err, access.ErrUnauthenticated):
+		code = connect.CodeUnauthenticated
+	case errors.Is(err, model.ErrDenied):
+		code = connect.CodePermissionDenied
 	case errors.Is(err, model.ErrNotFound):
 		code = connect.CodeNotFound
 	case errors.Is(err, model.ErrInvalid):

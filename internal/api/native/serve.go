@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"sync/atomic"
 	"time"
+
+	"github.com/berth/berth/internal/control/access"
 )
 
 const (
@@ -17,10 +19,10 @@ const (
 )
 
 // Serve answers on the listener until the context ends. It checks no
-// credentials: whoever can connect has full control.
+// credentials: whoever can connect is a platform admin.
 func Serve(ctx context.Context, listener net.Listener, c Config) error {
 	var calls activity
-	handler := newHandler(c)
+	handler := newGuard(c, func(*http.Request) (access.Caller, error) { return access.Local(), nil })
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			calls.begun.Add(1)

@@ -13,7 +13,9 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"fmt"
+	"net"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/berth/berth/internal/store"
@@ -74,7 +76,17 @@ func encode(kind string, der []byte) []byte {
 func (a *Authority) PEM() string { return string(encode("CERTIFICATE", a.root.Certificate[0])) }
 
 // ServerTLS serves certificates of this authority's for the domain, the names
-// directly below it and the address that was dialled.
-func (a *Authority) ServerTLS(domain string) *tls.Config {
-	return &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: (&mint{authority: a, domain: domain}).certificate}
+// directly below it, the address that was dialled and the advertised ones, which
+// are HOST:PORT. Each comes with the authority's own, for clients that pin it.
+func (a *Authority) ServerTLS(domain string, advertised ...string) *tls.Config {
+	m := &mint{authority: a, domain: domain}
+	for _, address := range advertised {
+		host, _, _ := net.SplitHostPort(address)
+		if ip := net.ParseIP(host); ip != nil {
+			m.addresses = append(m.addresses, ip)
+		} else if host != "" {
+			m.names = append(m.names, strings.ToLower(host))
+		}
+	}
+	return &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: m.certificate}
 }

@@ -26,6 +26,9 @@ const (
 type mint struct {
 	authority *Authority
 	domain    string
+	// names and addresses are the server's own.
+	names     []string
+	addresses []net.IP
 
 	mu     sync.Mutex // guards the fields below
 	key    *ecdsa.PrivateKey
@@ -38,11 +41,11 @@ func (m *mint) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error)
 		return m.leaf(name, []string{name}, nil)
 	}
 	// A client that dials an address sends no name.
-	name, addresses := "", []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}
+	name, addresses := "", append([]net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}, m.addresses...)
 	if local, ok := hello.Conn.LocalAddr().(*net.TCPAddr); ok {
 		name, addresses = "@"+local.IP.String(), append(addresses, local.IP)
 	}
-	return m.leaf(name, []string{m.domain, "localhost"}, addresses)
+	return m.leaf(name, append([]string{m.domain, "localhost"}, m.names...), addresses)
 }
 
 func isLabel(s string) bool {
@@ -72,7 +75,7 @@ func (m *mint) leaf(id string, names []string, addresses []net.IP) (_ *tls.Certi
 	if err != nil {
 		return nil, err
 	}
-	leaf := &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: m.key}
+	leaf := &tls.Certificate{Certificate: [][]byte{der, root.Certificate[0]}, PrivateKey: m.key}
 	if leaf.Leaf, err = x509.ParseCertificate(der); err != nil {
 		return nil, err
 	}

@@ -40,13 +40,7 @@ func (a *Authority) LinkTLS() *tls.Config {
 	return &tls.Config{
 		MinVersion: tls.VersionTLS13, ClientAuth: tls.VerifyClientCertIfGiven, ClientCAs: roots, SessionTicketsDisabled: true,
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-			leaf, err := leaves.leaf(link.ServerName, []string{link.ServerName}, nil)
-			if err != nil {
-				return nil, err
-			}
-			chained := *leaf
-			chained.Certificate = [][]byte{leaf.Certificate[0], a.root.Certificate[0]}
-			return &chained, nil
+			return leaves.leaf(link.ServerName, []string{link.ServerName}, nil)
 		},
 	}
 }

@@ -37,16 +37,20 @@ type Service struct {
 	compiling, redacting sync.Mutex
 }
 
-// Find returns a job.
+// Find returns a job. See Within for whose.
 func (s *Service) Find(ctx context.Context, id string) (model.Job, error) {
 	if id == "" {
 		return model.Job{}, model.Refuse(model.ErrInvalid, errors.New("the job id is empty"))
 	}
 	job, err := s.Store.Job(ctx, id)
+	namespace := scope(ctx)
+	if err == nil && namespace != "" && job.Namespace != namespace {
+		return model.Job{}, notFound(id)
+	}
 	if !errors.Is(err, model.ErrNotFound) {
 		return job, err
 	}
-	switch found, err := s.Store.JobsByPrefix(ctx, id, 2); {
+	switch found, err := s.Store.JobsByPrefix(ctx, namespace, id, 2); {
 	case err != nil:
 		return model.Job{}, err
 	case len(found) == 0:
@@ -63,9 +67,9 @@ func notFound(id string) error {
 	return model.Refuse(model.ErrNotFound, fmt.Errorf("there is no job %q; `berth job ls` lists them", id))
 }
 
-// List returns a page of jobs, newest first, and the token of the next page if
+// List returns a page of a namespace's jobs, newest first, and the token of the next page if
 // there may be one.
-func (s *Service) List(ctx context.Context, token string, size int) (page []model.Job, next string, err error) {
+func (s *Service) List(ctx context.Context, namespace, token string, size int) (page []model.Job, next string, err error) {
 	var cursor store.JobCursor
 	if token != "" {
 		created, id, _ := strings.Cut(token, "/")
@@ -77,7 +81,7 @@ func (s *Service) List(ctx context.Context, token string, size int) (page []mode
 	if size <= 0 || size > maxPageSize {
 		size = maxPageSize
 	}
-	if page, err = s.Store.Jobs(ctx, cursor, size); len(page) == size {
+	if page, err = s.Store.Jobs(ctx, namespace, cursor, size); len(page) == size {
 		last := page[size-1]
 		next = fmt.Sprintf("%d/%s", last.CreatedAt.UnixNano(), last.ID)
 	}

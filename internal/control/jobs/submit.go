@@ -18,6 +18,8 @@ const maxName = 256
 
 // A Submission is a job to be: a Command if there is one, or else a Definition.
 type Submission struct {
+	// Namespace, if empty, is the default one.
+	Namespace  string
 	Name       string
 	Definition []byte
 	Command    *flow.Command
@@ -40,7 +42,7 @@ func (s *Service) Submit(ctx context.Context, sub Submission) (id string, warnin
 	}
 	job := model.Job{
 		ID:           model.NewID(s.Now(), rand.Uint64()),
-		Namespace:    model.DefaultNamespace,
+		Namespace:    cmp.Or(sub.Namespace, model.DefaultNamespace),
 		Name:         sub.Name,
 		QueueTimeout: sub.Overrides.QueueTimeout,
 		Send:         compiled.Plan.Logistics.Send.Mode,

@@ -1,0 +1,88 @@
+package native
+
+import (
+	v1 "github.com/berth/berth/gen/berth/v1/berthv1connect"
+)
+
+// An audience is who may call a method.
+type audience int
+
+const (
+	// anyone has a valid credential. The handler shows them only what is theirs.
+	anyone audience = iota + 1
+	// viewers, editors and admins have at least that role in the call's namespace.
+	viewers
+	editors
+	admins
+	// platform is the admins of the whole platform.
+	platform
+)
+
+// A rule opens a method to an audience.
+type rule struct {
+	audience audience
+	// audited calls leave a record even when they are allowed.
+	audited bool
+}
+
+func reads(a audience) rule   { return rule{audience: a} }
+func changes(a audience) rule { return rule{audience: a, audited: true} }
+
+// rules returns who may call each method. One that is not here is denied to all.
+func rules() map[string]rule {
+	return map[string]rule{
+		v1.AccessServiceWhoAmIProcedure: reads(anyone),
+
+		v1.EndpointServiceFindPortProcedure: reads(editors),
+		v1.EndpointServiceForwardProcedure:  changes(editors),
+
+		v1.FileServicePutTreeProcedure:      changes(editors),
+		v1.FileServicePutContentsProcedure:  changes(editors),
+		v1.FileServiceListOutputsProcedure:  reads(viewers),
+		v1.FileServiceReadOutputProcedure:   reads(viewers),
+		v1.FileServiceCreateVolumeProcedure: changes(editors),
+		v1.FileServiceListVolumesProcedure:  reads(viewers),
+		v1.FileServiceGetVolumeProcedure:    reads(viewers),
+		v1.FileServiceRemoveVolumeProcedure: changes(editors),
+
+		// All namespaces share the nodes' images and their names.
+		v1.ImageServicePullImageProcedure:   changes(editors),
+		v1.ImageServiceImportImageProcedure: changes(platform),
+		v1.ImageServiceListImagesProcedure:  reads(platform),
+		v1.ImageServiceRemoveImageProcedure: changes(platform),
+		v1.ImageServicePruneImagesProcedure: changes(platform),
+
+		v1.JobServiceSubmitJobProcedure:        changes(editors),
+		v1.JobServiceGetJobProcedure:           reads(viewers),
+		v1.JobServiceListJobsProcedure:         reads(viewers),
+		v1.JobServiceWatchJobProcedure:         reads(viewers),
+		v1.JobServiceStopJobProcedure:          changes(editors),
+		v1.JobServiceDeleteJobProcedure:        changes(editors),
+		v1.JobServiceOrderJobProcedure:         changes(editors),
+		v1.JobServiceGetDefinitionProcedure:    reads(viewers),
+		v1.JobServiceSupplyDefinitionProcedure: changes(editors),
+		v1.JobServiceReadLogsProcedure:         reads(viewers),
+		v1.JobServiceReadFlowStateProcedure:    reads(viewers),
+
+		v1.NodeServiceListNodesProcedure:       reads(viewers),
+		v1.NodeServiceGetNodeProcedure:         reads(viewers),
+		v1.NodeServiceUpdateNodeProcedure:      changes(platform),
+		v1.NodeServiceRemoveNodeProcedure:      changes(platform),
+		v1.NodeServiceCreateJoinTokenProcedure: changes(platform),
+		v1.NodeServiceListJoinTokensProcedure:  reads(platform),
+		v1.NodeServiceRemoveJoinTokenProcedure: changes(platform),
+
+		v1.PoolServiceListPoolsProcedure:  reads(viewers),
+		v1.PoolServiceGetPoolProcedure:    reads(viewers),
+		v1.PoolServiceUpdatePoolProcedure: changes(platform),
+		v1.PoolServicePrunePoolProcedure:  changes(platform),
+
+		v1.ServerServiceGetStatusProcedure:    reads(anyone),
+		v1.ServerServiceGetAuthorityProcedure: reads(anyone),
+		v1.ServerServiceStopServerProcedure:   changes(platform),
+
+		v1.TokenServiceCreateTokenProcedure: changes(platform),
+		v1.TokenServiceListTokensProcedure:  reads(platform),
+		v1.TokenServiceRemoveTokenProcedure: changes(platform),
+	}
+}
