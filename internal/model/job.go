@@ -43,6 +43,8 @@ const (
 type Job struct {
 	ID        string `json:"id"`
 	Namespace string `json:"namespace"`
+	// Trusted says that a platform admin submitted it, so it needs no grants.
+	Trusted bool `json:"trusted,omitempty"`
 	// Name is a label for people. It need not be unique.
 	Name    string `json:"name,omitempty"`
 	Demand  Demand `json:"demand"`

@@ -6,6 +6,7 @@ import "time"
 type Namespace struct {
 	Name      string    `json:"name"`
 	Quota     Quota     `json:"quota,omitzero"`
+	Grants    Grants    `json:"grants,omitzero"`
 	CreatedAt time.Time `json:"createdAt"`
 	// DeletedAt is set for a namespace whose name cannot be used again.
 	DeletedAt time.Time `json:"deletedAt,omitzero"`

@@ -18,7 +18,7 @@ import (
 type jobService struct{ jobs *jobs.Service }
 
 func (s jobService) SubmitJob(ctx context.Context, r *berthv1.SubmitJobRequest) (*berthv1.SubmitJobResponse, error) {
-	submission := jobs.Submission{Namespace: namespaceOf(ctx), Name: r.GetName(), Definition: r.GetDefinition(), Overrides: overrides(r)}
+	submission := jobs.Submission{Namespace: namespaceOf(ctx), Trusted: callerOf(ctx).Platform(), Name: r.GetName(), Definition: r.GetDefinition(), Overrides: overrides(r)}
 	if c := r.GetCommand(); c != nil {
 		submission.Command = &flow.Command{Image: c.GetImage(), Entrypoint: c.GetEntrypoint(), Args: c.GetArgs(), WorkDir: c.GetWorkDir(), Output: c.GetOutput()}
 		for _, port := range c.GetExpose() {

@@ -133,7 +133,7 @@ func (e *Errands) fetchDefinition(ctx context.Context, job model.Job) error {
 	if err != nil {
 		return e.Jobs.Ledger.Commit(ctx, giveUp(job.ID, model.JobError{Message: "cannot fetch the definition from " + err.Error()}))
 	}
-	if _, err = e.Jobs.replaceStub(ctx, job, definition); errors.Is(err, model.ErrInvalid) || errors.Is(err, model.ErrConflict) {
+	if _, err = e.Jobs.replaceStub(ctx, job, definition); errors.Is(err, model.ErrInvalid) || errors.Is(err, model.ErrConflict) || errors.Is(err, model.ErrDenied) {
 		return e.Jobs.Ledger.Commit(ctx, giveUp(job.ID, model.JobError{Invalid: true, Message: "the fetched definition cannot run: " + err.Error()}))
 	}
 	return err

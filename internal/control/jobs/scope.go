@@ -1,6 +1,12 @@
 package jobs
 
-import "context"
+import (
+	"context"
+	"time"
+
+	"github.com/berth/berth/internal/control/ledger"
+	"github.com/berth/berth/internal/model"
+)
 
 type scopeKey struct{}
 
@@ -15,4 +21,19 @@ func Within(ctx context.Context, namespace string) context.Context {
 func scope(ctx context.Context) string {
 	namespace, _ := ctx.Value(scopeKey{}).(string)
 	return namespace
+}
+
+// permitted lets a decision take a job in only if its namespace exists, and has the
+// grants that the plan needs.
+func permitted(job model.Job, plan *model.Plan, admit ledger.Decision) ledger.Decision {
+	return func(s *ledger.State, now time.Time) (model.Changes, error) {
+		namespace, err := s.Namespace(job.Namespace)
+		if err == nil && !job.Trusted {
+			err = namespace.CheckGrants(plan)
+		}
+		if err != nil {
+			return model.Changes{}, err
+		}
+		return admit(s, now)
+	}
 }

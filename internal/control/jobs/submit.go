@@ -19,7 +19,9 @@ const maxName = 256
 // A Submission is a job to be: a Command if there is one, or else a Definition.
 type Submission struct {
 	// Namespace, if empty, is the default one.
-	Namespace  string
+	Namespace string
+	// Trusted is set for a platform admin, who needs no grants.
+	Trusted    bool
 	Name       string
 	Definition []byte
 	Command    *flow.Command
@@ -43,6 +45,7 @@ func (s *Service) Submit(ctx context.Context, sub Submission) (id string, warnin
 	job := model.Job{
 		ID:           model.NewID(s.Now(), rand.Uint64()),
 		Namespace:    cmp.Or(sub.Namespace, model.DefaultNamespace),
+		Trusted:      sub.Trusted,
 		Name:         sub.Name,
 		QueueTimeout: sub.Overrides.QueueTimeout,
 		Send:         compiled.Plan.Logistics.Send.Mode,
@@ -95,7 +98,7 @@ func (s *Service) admit(ctx context.Context, job model.Job, compiled flow.Compil
 	plan := &compiled.Plan
 	plan.EndpointKey = model.Secret(cryptorand.Text())
 	job.Demand, job.Retries = demand(plan, cmp.Or(compiled.Pool, model.DefaultPool)), compiled.Retries
-	return s.Ledger.Commit(ctx, admit(job, plan, flow.Routes(plan, job.ID)))
+	return s.Ledger.Commit(ctx, permitted(job, plan, admit(job, plan, flow.Routes(plan, job.ID))))
 }
 
 func (s *Service) compile(sub Submission) (flow.Compiled, error) {
