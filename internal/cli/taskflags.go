@@ -1,0 +1,49 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/pflag"
+
+	berthv1 "github.com/berth/berth/gen/berth/v1"
+	"github.com/berth/berth/jobspec"
+)
+
+// taskFlags are those of `berth run` that give ops secrets, a disk and host ports.
+type taskFlags struct {
+	// secrets are parsed late, as a flag's own error would repeat what may be a value.
+	secrets, publish []string
+	disk             sizeFlag
+}
+
+func (f *taskFlags) add(flags *pflag.FlagSet) {
+	flags.StringArrayVar(&f.secrets, "secret", nil, "give every op a `secret`: NAME for all its keys as variables, VARIABLE=NAME/KEY or /PATH=NAME/KEY")
+	flags.Var(&f.disk, "disk", "limit on what each op writes to its root file system, such as 10G")
+	flags.StringArrayVarP(&f.publish, "publish", "p", nil, "open a TCP port of the job's node, as `[ADDRESS:]HOSTPORT:PORT`")
+}
+
+func (f *taskFlags) apply(flags *pflag.FlagSet, o *berthv1.JobOptions) error {
+	if o.Limits.DiskBytes = int64(f.disk); f.disk == 0 && flags.Changed("disk") {
+		return errors.New("--disk must be above zero; leave it out, and out of the file, to have none")
+	}
+	for _, text := range f.secrets {
+		u, err := jobspec.ParseSecretUse(text)
+		if err != nil {
+			return fmt.Errorf("--secret: %w", err)
+		}
+		o.Secrets = append(o.Secrets, &berthv1.SecretUse{Secret: u.Secret, Key: u.Key, Env: u.Env, Path: u.Path, Mode: u.Mode, Optional: u.Optional})
+	}
+	for _, text := range f.publish {
+		p, err := jobspec.ParsePublishedPort(text)
+		if err != nil {
+			return fmt.Errorf("--publish %.80q: %w", text, err)
+		}
+		port := &berthv1.PublishedPort{HostPort: uint32(p.HostPort), Port: uint32(p.Port)}
+		if p.Address.IsValid() {
+			port.Address = p.Address.String()
+		}
+		o.Publish = append(o.Publish, port)
+	}
+	return nil
+}
