@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-const opSettingKeys = "cpu memory pids init"
+const opSettingKeys = "cpu memory disk pids init secrets publish"
 
 func (d *decoder) meta(n *node, g *graph) Meta {
 	for _, member := range d.members(n) {
@@ -87,6 +87,9 @@ func (d *decoder) opSettings(n *node) OpSettings {
 	s := OpSettings{
 		MilliCPU: d.milliCPU(n.get("cpu")),
 		Memory:   d.memory(n.get("memory")),
+		Disk:     d.disk(n.get("disk")),
+		Secrets:  parsedTexts(d, n.get("secrets"), ParseSecretUse),
+		Publish:  parsedTexts(d, n.get("publish"), ParsePublishedPort),
 		PIDs:     int64(d.integer(n.get("pids"), 1, MaxPIDs)),
 	}
 	if member := n.get("init"); d.expect(member, kindBool) {

@@ -119,11 +119,15 @@ type Settings struct {
 // OpSettings bound one op. A zero field is not set.
 type OpSettings struct {
 	MilliCPU int64
-	// Memory is in bytes.
-	Memory int64
-	PIDs   int64
+	// Memory and Disk are in bytes.
+	Memory, Disk int64
+	PIDs         int64
 	// Init, if false, makes the op's command PID 1.
 	Init *bool
+	// An op's Secrets add to those of Settings.Defaults.
+	Secrets []SecretUse
+	// In Settings.Defaults, each of Publish is for the one op that serves its port.
+	Publish []PublishedPort
 }
 
 // A Secret is text that prints as redacted. Convert it to string for its value.

@@ -37,6 +37,7 @@ type runFlags struct {
 	failFast, noInit, detach   bool
 	asJSON                     *outputFlag
 	files                      fileFlags
+	task                       taskFlags
 	expose                     portsFlag
 	keep                       string
 	gpus                       int32
@@ -68,6 +69,7 @@ stopped, and 125 if Berth refused it or failed.`,
 	flags.Var(&f.expose, "expose", "with --image: give this `port`, or each of a range such as 9000-9010, a URL or forward it to loopback")
 	flags.StringVar(&f.keep, "keep", "", "with --image: keep this `directory` of the container as its output")
 	f.files.add(flags)
+	f.task.add(flags)
 	flags.Int32Var(&f.gpus, "gpus", 0, "take this many GPUs")
 	flags.Var(&f.vram, "vram", "take the fewest GPUs that have this much memory together, such as 24G")
 	flags.Var((*durationFlag)(&f.queueTimeout), "queue-timeout", "give up after waiting this long for a node")
@@ -291,5 +293,5 @@ func (f *runFlags) options(cmd *cobra.Command) (*berthv1.JobOptions, error) {
 	var badVariable, badEnv error
 	o.Variables, badVariable = parsePairs("var", f.variables, false)
 	o.Env, badEnv = parsePairs("env", f.env, true)
-	return o, errors.Join(badVariable, badEnv, f.files.check(f.detach))
+	return o, errors.Join(badVariable, badEnv, f.task.apply(cmd.Flags(), o), f.files.check(f.detach))
 }

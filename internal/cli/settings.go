@@ -53,9 +53,9 @@ type ServerConfig struct {
 
 // NodeConfig is what a server's own node and an agent have in common.
 type NodeConfig struct {
-	Runtime                                 string
-	LogLimit, MilliCPU, Memory, MinFreeDisk int64
-	GPUs, CDIDirs                           []string
+	Runtime                                       string
+	LogLimit, MilliCPU, Memory, Disk, MinFreeDisk int64
+	GPUs, CDIDirs                                 []string
 
 	AllowOutbound, CAFiles, Mirrors []string
 	HuggingFace, Ollama, S3         string
@@ -97,6 +97,7 @@ func (c *NodeConfig) addFlags(f *pflag.FlagSet) {
 	f.Var((*sizeFlag)(&c.LogLimit), "log-limit", "disk space for each op's log")
 	f.Var((*cpuFlag)(&c.MilliCPU), "cpu", "CPUs that jobs may book (default: all)")
 	f.Var((*sizeFlag)(&c.Memory), "memory", "memory that jobs may book (default: all)")
+	f.Var((*sizeFlag)(&c.Disk), "disk", "disk space that jobs may book (default: the size of BERTH_HOME's file system, less a tenth)")
 	f.StringSliceVar(&c.GPUs, "gpus", nil, "the `cards` to offer, by index, UUID or CDI name, or none (default: all)")
 	f.StringSliceVar(&c.CDIDirs, "cdi-dir", nil, "`directories` of CDI specs (default: /etc/cdi and /var/run/cdi)")
 	f.Var((*sizeFlag)(&c.MinFreeDisk), "min-free-disk", "evict cached images and downloads to keep this much free (default: a tenth of the disk, at most 10G)")

@@ -41,7 +41,11 @@ func Compile(def *jobspec.Definition, o Overrides) (Compiled, error) {
 		op, task := &def.Ops[i], &plan.Tasks[i]
 		c.op(op, task, fmt.Sprintf("ops[%d].", i), plan.Network)
 		if op.Type != jobspec.OpVolume {
-			applyLimits(task, o, def.Meta.Berth.Ops[op.ID], def.Meta.Berth.Defaults)
+			own := def.Meta.Berth.Ops[op.ID]
+			applyLimits(task, o, own, def.Meta.Berth.Defaults)
+			c.checkSecrets("meta.berth.ops"+member(op.ID)+".secrets", secretUses(own.Secrets))
+			c.applySecrets(task, o, own, def.Meta.Berth.Defaults)
+			task.Published = publishedPorts(own.Publish)
 		}
 	}
 	plan.Logistics = model.Logistics{Send: c.transfer("send", def.Logistics.Send), Receive: c.transfer("receive", def.Logistics.Receive)}
@@ -49,6 +53,8 @@ func Compile(def *jobspec.Definition, o Overrides) (Compiled, error) {
 	applyGPUFlags(plan, o)
 	c.checkGPUUse(plan)
 	c.checkPortCount(plan)
+	c.checkSecrets("meta.berth.secrets", secretUses(def.Meta.Berth.Defaults.Secrets))
+	c.publish(plan, publishedPorts(def.Meta.Berth.Defaults.Publish), o.Publish)
 	c.checkVariables(def, o)
 	return c.finish(out)
 }
@@ -84,7 +90,9 @@ func CompileCommand(command Command, o Overrides) (Compiled, error) {
 	})
 	task.Exposure.Ports = task.Action.Container.Ports
 	applyLimits(&task, o, jobspec.OpSettings{}, jobspec.OpSettings{})
+	c.applySecrets(&task, o, jobspec.OpSettings{}, jobspec.OpSettings{})
 	out.Plan.Tasks = []model.Task{task}
+	c.publish(&out.Plan, nil, o.Publish)
 	applyGPUFlags(&out.Plan, o)
 	c.checkPortCount(&out.Plan)
 	return c.finish(out)
@@ -93,6 +101,9 @@ func CompileCommand(command Command, o Overrides) (Compiled, error) {
 type compiler struct {
 	refusals
 	warnings []string
+	// secretUses counts those of the tasks so far.
+	secretUses     int
+	tooManySecrets bool
 }
 
 func (c *compiler) warn(path, message string) {
@@ -175,6 +186,7 @@ func (c *compiler) resultRules(results []jobspec.Result, path string) []model.Re
 func applyLimits(task *model.Task, o Overrides, own, def jobspec.OpSettings) {
 	task.Limits.MilliCPU = cmp.Or(o.Limits.MilliCPU, own.MilliCPU, def.MilliCPU)
 	task.Limits.Memory = cmp.Or(o.Limits.Memory, own.Memory, def.Memory)
+	task.Limits.Disk = cmp.Or(o.Limits.Disk, own.Disk, def.Disk)
 	task.Limits.PIDs = cmp.Or(o.Limits.PIDs, own.PIDs, def.PIDs)
 	wantsInit := cmp.Or(own.Init, def.Init)
 	task.NoInit = o.NoInit || wantsInit != nil && !*wantsInit

@@ -30,6 +30,9 @@ type Overrides struct {
 	// Credentials serve the ops that bring none of their own.
 	Credentials []model.Credential
 	Mounts      []model.Mount
+	// Secrets go to every op, and each of Publish to the one that serves its port.
+	Secrets []model.SecretUse
+	Publish []model.PublishedPort
 	// GPUs and VRAM ask for cards outright. They go to the ops that have gpu set,
 	// or to every op if none has.
 	GPUs         int
@@ -69,6 +72,11 @@ func (c *compiler) checkOverrides(o Overrides) {
 		c.refuse("--memory", fmt.Sprintf("must be from %s to %s, not %s; give a unit, as in 512M",
 			model.FormatBytes(jobspec.MinMemory), model.FormatBytes(jobspec.MaxMemory), model.FormatBytes(o.Limits.Memory)))
 	}
+	if outside(o.Limits.Disk, jobspec.MinDisk, jobspec.MaxDisk) {
+		c.refuse("--disk", fmt.Sprintf("must be from %s to %s, not %s; give a unit, as in 10G",
+			model.FormatBytes(jobspec.MinDisk), model.FormatBytes(jobspec.MaxDisk), model.FormatBytes(o.Limits.Disk)))
+	}
+	c.checkSecrets("--secret", o.Secrets)
 	if outside(o.Limits.PIDs, 1, jobspec.MaxPIDs) {
 		c.refuse("--pids", fmt.Sprintf("must be from 1 to %d, not %d", jobspec.MaxPIDs, o.Limits.PIDs))
 	}

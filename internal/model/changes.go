@@ -8,18 +8,20 @@ import (
 // Changes are what a controller has decided. They take effect together or not
 // at all, and each record replaces the earlier one with its id.
 type Changes struct {
-	Jobs          []Job
-	Plans         []OwnedPlan
-	Allocations   []Allocation
-	Tasks         []AllocationTasks
-	Nodes         []Node
-	Events        []Event
-	Routes        []Route
-	Pools         []Pool
-	Tokens        []Token
-	JoinTokens    []JoinToken
-	Namespaces    []Namespace
-	QuotaRefusals []QuotaRefusal
+	Jobs           []Job
+	Plans          []OwnedPlan
+	Allocations    []Allocation
+	Tasks          []AllocationTasks
+	Nodes          []Node
+	Events         []Event
+	Routes         []Route
+	Pools          []Pool
+	Tokens         []Token
+	JoinTokens     []JoinToken
+	Namespaces     []Namespace
+	QuotaRefusals  []QuotaRefusal
+	Secrets        []FilledSecret
+	DeletedSecrets []SecretSet
 	// DeletedJobs go with their plans, allocations, routes and events.
 	DeletedJobs   []string
 	DeletedTokens []string
@@ -60,6 +62,8 @@ func (c *Changes) Append(o Changes) {
 	c.Nodes = append(c.Nodes, o.Nodes...)
 	c.Events = append(c.Events, o.Events...)
 	c.Routes = append(c.Routes, o.Routes...)
+	c.Secrets = append(c.Secrets, o.Secrets...)
+	c.DeletedSecrets = append(c.DeletedSecrets, o.DeletedSecrets...)
 	c.Pools = append(c.Pools, o.Pools...)
 	c.Tokens = append(c.Tokens, o.Tokens...)
 	c.Namespaces = append(c.Namespaces, o.Namespaces...)
@@ -87,6 +91,8 @@ func (c *Changes) Empty() bool {
 		len(c.Pools) == 0 &&
 		len(c.QuotaRefusals) == 0 &&
 		len(c.Routes) == 0 &&
+		len(c.Secrets) == 0 &&
+		len(c.DeletedSecrets) == 0 &&
 		len(c.Tasks) == 0 &&
 		len(c.Tokens) == 0
 }

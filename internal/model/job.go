@@ -51,6 +51,8 @@ type Job struct {
 	Retries int    `json:"retries,omitempty"`
 	// QueueTimeout, unless zero, bounds each wait for a node or a definition.
 	QueueTimeout time.Duration `json:"queueTimeout,omitempty"`
+	// Secrets are the ids of those that the plan uses, which stay until the job has ended.
+	Secrets []string `json:"secrets,omitempty"`
 	// Send and Receive are the modes of the plan's Logistics.
 	Send    TransferMode `json:"send,omitempty"`
 	Receive TransferMode `json:"receive,omitempty"`

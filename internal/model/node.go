@@ -102,6 +102,7 @@ type Capability string
 const (
 	CanLimitCPU    Capability = "cpu-limit"
 	CanLimitMemory Capability = "memory-limit"
+	CanLimitDisk   Capability = "disk-limit"
 	CanLimitPIDs   Capability = "pids-limit"
 )
 

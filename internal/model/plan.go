@@ -28,6 +28,10 @@ type Plan struct {
 	// Requires lists capabilities that the plan needs beyond those of its limits.
 	Requires []Capability `json:"requires,omitempty"`
 
+	// SecretValues are what the tasks' Secrets stand for, by id. Only the copy of the
+	// plan that goes to its node has them.
+	SecretValues map[string]SecretValues `json:"secretValues,omitempty"`
+
 	// EndpointKey makes the names of private endpoints unguessable.
 	EndpointKey Secret `json:"endpointKey,omitempty"`
 	// Ingress is the server's present one, set when the plan is read.
@@ -81,6 +85,9 @@ type Task struct {
 	NoInit   bool     `json:"noInit,omitempty"`
 	UsesGPU  bool     `json:"usesGPU,omitempty"`
 	Exposure Exposure `json:"exposure,omitzero"`
+
+	Secrets   []SecretUse     `json:"secrets,omitempty"`
+	Published []PublishedPort `json:"published,omitempty"`
 }
 
 // An Action is what a task does: it runs a container or creates a volume.

@@ -69,6 +69,9 @@ func (l Limits) Needs() []Capability {
 	if l.Memory > 0 {
 		needs = append(needs, CanLimitMemory)
 	}
+	if l.Disk > 0 {
+		needs = append(needs, CanLimitDisk)
+	}
 	if l.PIDs > 0 {
 		needs = append(needs, CanLimitPIDs)
 	}

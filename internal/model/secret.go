@@ -1,6 +1,31 @@
 package model
 
-import "time"
+import (
+	"strings"
+	"time"
+)
+
+// Bounds on secrets and their use.
+const (
+	// MaxSecretSize bounds the bytes of a secret's keys and values together.
+	MaxSecretSize = 1 << 20
+	MaxSecretKeys = 256
+	// MaxSecretVariable is the longest NAME=VALUE that Linux passes to a program.
+	MaxSecretVariable = 128<<10 - 1
+	// MaxTaskSecrets bounds the variables and files that one task gets from secrets,
+	// and MaxPlanSecrets those of all tasks of a plan.
+	MaxTaskSecrets = 512
+	MaxPlanSecrets = 50_000
+)
+
+// SecretKeyRule is IsSecretKey in words.
+const SecretKeyRule = "a key is up to 253 letters, digits, _ . and -"
+
+// IsSecretKey reports whether a secret can have the key, which is then also a plain file name.
+func IsSecretKey(key string) bool {
+	return key != "" && key != "." && key != ".." && len(key) <= maxLabelText &&
+		!strings.ContainsFunc(key, func(r rune) bool { return !alphanumeric(r) && !strings.ContainsRune("_.-", r) })
+}
 
 // A SecretSet is what users call a secret: named values of a namespace that only
 // tasks can read. This record has no value in it.
@@ -11,7 +36,9 @@ type SecretSet struct {
 	Name string     `json:"name"`
 	Kind SecretKind `json:"kind"`
 	// Keys are in order.
-	Keys      []string          `json:"keys"`
+	Keys []string `json:"keys"`
+	// FileOnly are the keys whose values no variable can hold.
+	FileOnly  []string          `json:"fileOnly,omitempty"`
 	Labels    map[string]string `json:"labels,omitempty"`
 	CreatedAt time.Time         `json:"createdAt"`
 	// ReplacedAt is when its values were last replaced, if ever.
@@ -42,7 +69,7 @@ func (SecretValues) GoString() string { return redacted }
 // A FilledSecret is a secret on its way into the store. The State never keeps Values.
 type FilledSecret struct {
 	SecretSet
-	Values SecretValues
+	Values SecretValues `json:"-"`
 }
 
 // A SecretUse gives a task values of a secret. As a user writes it, it may stand for

@@ -58,6 +58,7 @@ func (s *Store) write(ctx context.Context, w *writer, c model.Changes, revision 
 		w.exec(ctx, `INSERT INTO routes (endpoint, job, owner, task, port) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING`,
 			strings.ToLower(r.Endpoint), r.Job, model.SortKey(r.Job), r.Task, r.Port)
 	}
+	s.writeSecrets(ctx, w, c)
 	for _, pool := range c.Pools {
 		w.exec(ctx, `INSERT INTO pools (name, sealed) VALUES ($1, $2)
 			ON CONFLICT (name) DO UPDATE SET sealed = excluded.sealed`,

@@ -22,6 +22,9 @@ func (s *Store) Live(ctx context.Context) (live model.Changes, err error) {
 	if live.Namespaces, err = records[model.Namespace](ctx, s, `SELECT record FROM namespaces`); err != nil {
 		return live, err
 	}
+	if live.Secrets, err = s.liveSecrets(ctx); err != nil {
+		return live, err
+	}
 	if live.JoinTokens, err = records[model.JoinToken](ctx, s, `SELECT record FROM join_tokens`); err != nil {
 		return live, err
 	}

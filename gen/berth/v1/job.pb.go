@@ -537,7 +537,11 @@ type JobOptions struct {
 	QueueTimeout *durationpb.Duration `protobuf:"bytes,13,opt,name=queue_timeout,json=queueTimeout,proto3" json:"queue_timeout,omitempty"`
 	// What the tasks do when their node is cut off from the server: "keep" running, or
 	// with "fence" be killed before the job can be retried elsewhere.
-	OnLost        string `protobuf:"bytes,14,opt,name=on_lost,json=onLost,proto3" json:"on_lost,omitempty"`
+	OnLost string `protobuf:"bytes,14,opt,name=on_lost,json=onLost,proto3" json:"on_lost,omitempty"`
+	// For every op.
+	Secrets []*SecretUse `protobuf:"bytes,15,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// Each is for the job's only container, or else the only op that exposes its port.
+	Publish       []*PublishedPort `protobuf:"bytes,16,rep,name=publish,proto3" json:"publish,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -670,6 +674,82 @@ func (x *JobOptions) GetOnLost() string {
 	return ""
 }
 
+func (x *JobOptions) GetSecrets() []*SecretUse {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+func (x *JobOptions) GetPublish() []*PublishedPort {
+	if x != nil {
+		return x.Publish
+	}
+	return nil
+}
+
+// A PublishedPort leads from a TCP port of the job's node to one of an op.
+type PublishedPort struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An IP address of the node. Empty for all of them.
+	Address       string `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	HostPort      uint32 `protobuf:"varint,2,opt,name=host_port,json=hostPort,proto3" json:"host_port,omitempty"`
+	Port          uint32 `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PublishedPort) Reset() {
+	*x = PublishedPort{}
+	mi := &file_berth_v1_job_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PublishedPort) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PublishedPort) ProtoMessage() {}
+
+func (x *PublishedPort) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PublishedPort.ProtoReflect.Descriptor instead.
+func (*PublishedPort) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *PublishedPort) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *PublishedPort) GetHostPort() uint32 {
+	if x != nil {
+		return x.HostPort
+	}
+	return 0
+}
+
+func (x *PublishedPort) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
 type Mount struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Absolute, in the container.
@@ -688,7 +768,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_berth_v1_job_proto_msgTypes[3]
+	mi := &file_berth_v1_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -700,7 +780,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[3]
+	mi := &file_berth_v1_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -713,7 +793,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Mount) GetPath() string {
@@ -807,17 +887,19 @@ func (*Mount_Cache) isMount_Source() {}
 
 // Zero means no limit.
 type Limits struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	CpuMillis     int64                  `protobuf:"varint,1,opt,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
-	MemoryBytes   int64                  `protobuf:"varint,2,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
-	Pids          int64                  `protobuf:"varint,3,opt,name=pids,proto3" json:"pids,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	CpuMillis   int64                  `protobuf:"varint,1,opt,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
+	MemoryBytes int64                  `protobuf:"varint,2,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	Pids        int64                  `protobuf:"varint,3,opt,name=pids,proto3" json:"pids,omitempty"`
+	// What an op writes to its root file system.
+	DiskBytes     int64 `protobuf:"varint,4,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_berth_v1_job_proto_msgTypes[4]
+	mi := &file_berth_v1_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -829,7 +911,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[4]
+	mi := &file_berth_v1_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -842,7 +924,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Limits) GetCpuMillis() int64 {
@@ -866,6 +948,13 @@ func (x *Limits) GetPids() int64 {
 	return 0
 }
 
+func (x *Limits) GetDiskBytes() int64 {
+	if x != nil {
+		return x.DiskBytes
+	}
+	return 0
+}
+
 type SubmitJobResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -876,7 +965,7 @@ type SubmitJobResponse struct {
 
 func (x *SubmitJobResponse) Reset() {
 	*x = SubmitJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[5]
+	mi := &file_berth_v1_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +977,7 @@ func (x *SubmitJobResponse) String() string {
 func (*SubmitJobResponse) ProtoMessage() {}
 
 func (x *SubmitJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[5]
+	mi := &file_berth_v1_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +990,7 @@ func (x *SubmitJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitJobResponse.ProtoReflect.Descriptor instead.
 func (*SubmitJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SubmitJobResponse) GetId() string {
@@ -940,14 +1029,15 @@ type Job struct {
 	StartedAt         *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
 	EndedAt           *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
 	// Failures outside the ops, such as of the job's logistics.
-	Errors        []string `protobuf:"bytes,16,rep,name=errors,proto3" json:"errors,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Errors          []string `protobuf:"bytes,16,rep,name=errors,proto3" json:"errors,omitempty"`
+	BookedDiskBytes int64    `protobuf:"varint,17,opt,name=booked_disk_bytes,json=bookedDiskBytes,proto3" json:"booked_disk_bytes,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_berth_v1_job_proto_msgTypes[6]
+	mi := &file_berth_v1_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -959,7 +1049,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[6]
+	mi := &file_berth_v1_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -972,7 +1062,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Job) GetId() string {
@@ -1087,6 +1177,13 @@ func (x *Job) GetErrors() []string {
 	return nil
 }
 
+func (x *Job) GetBookedDiskBytes() int64 {
+	if x != nil {
+		return x.BookedDiskBytes
+	}
+	return 0
+}
+
 // An Op is one step of the job's latest attempt.
 type Op struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1121,14 +1218,17 @@ type Op struct {
 	// How many times an order has had it start anew.
 	Reruns int32 `protobuf:"varint,23,opt,name=reruns,proto3" json:"reruns,omitempty"`
 	// The CDI names of its cards.
-	Gpus          []string `protobuf:"bytes,24,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	Gpus      []string         `protobuf:"bytes,24,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	Published []*PublishedPort `protobuf:"bytes,25,rep,name=published,proto3" json:"published,omitempty"`
+	// One for each variable, file and registry credential that it gets.
+	Secrets       []*SecretUse `protobuf:"bytes,26,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Op) Reset() {
 	*x = Op{}
-	mi := &file_berth_v1_job_proto_msgTypes[7]
+	mi := &file_berth_v1_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1140,7 +1240,7 @@ func (x *Op) String() string {
 func (*Op) ProtoMessage() {}
 
 func (x *Op) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[7]
+	mi := &file_berth_v1_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1153,7 +1253,7 @@ func (x *Op) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Op.ProtoReflect.Descriptor instead.
 func (*Op) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Op) GetIndex() int32 {
@@ -1324,6 +1424,20 @@ func (x *Op) GetGpus() []string {
 	return nil
 }
 
+func (x *Op) GetPublished() []*PublishedPort {
+	if x != nil {
+		return x.Published
+	}
+	return nil
+}
+
+func (x *Op) GetSecrets() []*SecretUse {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
 // An Endpoint is one exposed port.
 type Endpoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1341,7 +1455,7 @@ type Endpoint struct {
 
 func (x *Endpoint) Reset() {
 	*x = Endpoint{}
-	mi := &file_berth_v1_job_proto_msgTypes[8]
+	mi := &file_berth_v1_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1353,7 +1467,7 @@ func (x *Endpoint) String() string {
 func (*Endpoint) ProtoMessage() {}
 
 func (x *Endpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[8]
+	mi := &file_berth_v1_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1366,7 +1480,7 @@ func (x *Endpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
 func (*Endpoint) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Endpoint) GetPort() uint32 {
@@ -1416,7 +1530,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_berth_v1_job_proto_msgTypes[9]
+	mi := &file_berth_v1_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1428,7 +1542,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[9]
+	mi := &file_berth_v1_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1441,7 +1555,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Result) GetValues() []*ResultValue {
@@ -1468,7 +1582,7 @@ type ResultValue struct {
 
 func (x *ResultValue) Reset() {
 	*x = ResultValue{}
-	mi := &file_berth_v1_job_proto_msgTypes[10]
+	mi := &file_berth_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1480,7 +1594,7 @@ func (x *ResultValue) String() string {
 func (*ResultValue) ProtoMessage() {}
 
 func (x *ResultValue) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[10]
+	mi := &file_berth_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1493,7 +1607,7 @@ func (x *ResultValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResultValue.ProtoReflect.Descriptor instead.
 func (*ResultValue) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ResultValue) GetText() string {
@@ -1513,7 +1627,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_berth_v1_job_proto_msgTypes[11]
+	mi := &file_berth_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1525,7 +1639,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[11]
+	mi := &file_berth_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1538,7 +1652,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -1564,7 +1678,7 @@ type GetJobRequest struct {
 
 func (x *GetJobRequest) Reset() {
 	*x = GetJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[12]
+	mi := &file_berth_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1576,7 +1690,7 @@ func (x *GetJobRequest) String() string {
 func (*GetJobRequest) ProtoMessage() {}
 
 func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[12]
+	mi := &file_berth_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1589,7 +1703,7 @@ func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobRequest.ProtoReflect.Descriptor instead.
 func (*GetJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetJobRequest) GetId() string {
@@ -1610,7 +1724,7 @@ type GetJobResponse struct {
 
 func (x *GetJobResponse) Reset() {
 	*x = GetJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[13]
+	mi := &file_berth_v1_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1622,7 +1736,7 @@ func (x *GetJobResponse) String() string {
 func (*GetJobResponse) ProtoMessage() {}
 
 func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[13]
+	mi := &file_berth_v1_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1635,7 +1749,7 @@ func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobResponse.ProtoReflect.Descriptor instead.
 func (*GetJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GetJobResponse) GetJob() *Job {
@@ -1670,7 +1784,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[14]
+	mi := &file_berth_v1_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1682,7 +1796,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[14]
+	mi := &file_berth_v1_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1695,7 +1809,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListJobsRequest) GetPageSize() int32 {
@@ -1723,7 +1837,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[15]
+	mi := &file_berth_v1_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1735,7 +1849,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[15]
+	mi := &file_berth_v1_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1748,7 +1862,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -1774,7 +1888,7 @@ type WatchJobRequest struct {
 
 func (x *WatchJobRequest) Reset() {
 	*x = WatchJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[16]
+	mi := &file_berth_v1_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1786,7 +1900,7 @@ func (x *WatchJobRequest) String() string {
 func (*WatchJobRequest) ProtoMessage() {}
 
 func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[16]
+	mi := &file_berth_v1_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1799,7 +1913,7 @@ func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{16}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *WatchJobRequest) GetId() string {
@@ -1820,7 +1934,7 @@ type WatchJobResponse struct {
 
 func (x *WatchJobResponse) Reset() {
 	*x = WatchJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[17]
+	mi := &file_berth_v1_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1832,7 +1946,7 @@ func (x *WatchJobResponse) String() string {
 func (*WatchJobResponse) ProtoMessage() {}
 
 func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[17]
+	mi := &file_berth_v1_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1845,7 +1959,7 @@ func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobResponse.ProtoReflect.Descriptor instead.
 func (*WatchJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{17}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WatchJobResponse) GetJob() *Job {
@@ -1873,7 +1987,7 @@ type StopJobRequest struct {
 
 func (x *StopJobRequest) Reset() {
 	*x = StopJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[18]
+	mi := &file_berth_v1_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1885,7 +1999,7 @@ func (x *StopJobRequest) String() string {
 func (*StopJobRequest) ProtoMessage() {}
 
 func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[18]
+	mi := &file_berth_v1_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1898,7 +2012,7 @@ func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobRequest.ProtoReflect.Descriptor instead.
 func (*StopJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{18}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *StopJobRequest) GetId() string {
@@ -1924,7 +2038,7 @@ type StopJobResponse struct {
 
 func (x *StopJobResponse) Reset() {
 	*x = StopJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[19]
+	mi := &file_berth_v1_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1936,7 +2050,7 @@ func (x *StopJobResponse) String() string {
 func (*StopJobResponse) ProtoMessage() {}
 
 func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[19]
+	mi := &file_berth_v1_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1949,7 +2063,7 @@ func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobResponse.ProtoReflect.Descriptor instead.
 func (*StopJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{19}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *StopJobResponse) GetId() string {
@@ -1970,7 +2084,7 @@ type DeleteJobRequest struct {
 
 func (x *DeleteJobRequest) Reset() {
 	*x = DeleteJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[20]
+	mi := &file_berth_v1_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1982,7 +2096,7 @@ func (x *DeleteJobRequest) String() string {
 func (*DeleteJobRequest) ProtoMessage() {}
 
 func (x *DeleteJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[20]
+	mi := &file_berth_v1_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1995,7 +2109,7 @@ func (x *DeleteJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteJobRequest.ProtoReflect.Descriptor instead.
 func (*DeleteJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{20}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DeleteJobRequest) GetId() string {
@@ -2021,7 +2135,7 @@ type DeleteJobResponse struct {
 
 func (x *DeleteJobResponse) Reset() {
 	*x = DeleteJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[21]
+	mi := &file_berth_v1_job_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2033,7 +2147,7 @@ func (x *DeleteJobResponse) String() string {
 func (*DeleteJobResponse) ProtoMessage() {}
 
 func (x *DeleteJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[21]
+	mi := &file_berth_v1_job_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2046,7 +2160,7 @@ func (x *DeleteJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteJobResponse.ProtoReflect.Descriptor instead.
 func (*DeleteJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{21}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DeleteJobResponse) GetId() string {
@@ -2069,7 +2183,7 @@ type OrderJobRequest struct {
 
 func (x *OrderJobRequest) Reset() {
 	*x = OrderJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[22]
+	mi := &file_berth_v1_job_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2081,7 +2195,7 @@ func (x *OrderJobRequest) String() string {
 func (*OrderJobRequest) ProtoMessage() {}
 
 func (x *OrderJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[22]
+	mi := &file_berth_v1_job_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2094,7 +2208,7 @@ func (x *OrderJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OrderJobRequest.ProtoReflect.Descriptor instead.
 func (*OrderJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{22}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *OrderJobRequest) GetId() string {
@@ -2134,7 +2248,7 @@ type OrderJobResponse struct {
 
 func (x *OrderJobResponse) Reset() {
 	*x = OrderJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[23]
+	mi := &file_berth_v1_job_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2146,7 +2260,7 @@ func (x *OrderJobResponse) String() string {
 func (*OrderJobResponse) ProtoMessage() {}
 
 func (x *OrderJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[23]
+	mi := &file_berth_v1_job_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2159,7 +2273,7 @@ func (x *OrderJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OrderJobResponse.ProtoReflect.Descriptor instead.
 func (*OrderJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{23}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *OrderJobResponse) GetId() string {
@@ -2178,7 +2292,7 @@ type GetDefinitionRequest struct {
 
 func (x *GetDefinitionRequest) Reset() {
 	*x = GetDefinitionRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[24]
+	mi := &file_berth_v1_job_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2190,7 +2304,7 @@ func (x *GetDefinitionRequest) String() string {
 func (*GetDefinitionRequest) ProtoMessage() {}
 
 func (x *GetDefinitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[24]
+	mi := &file_berth_v1_job_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2203,7 +2317,7 @@ func (x *GetDefinitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDefinitionRequest.ProtoReflect.Descriptor instead.
 func (*GetDefinitionRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{24}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GetDefinitionRequest) GetId() string {
@@ -2222,7 +2336,7 @@ type GetDefinitionResponse struct {
 
 func (x *GetDefinitionResponse) Reset() {
 	*x = GetDefinitionResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[25]
+	mi := &file_berth_v1_job_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2234,7 +2348,7 @@ func (x *GetDefinitionResponse) String() string {
 func (*GetDefinitionResponse) ProtoMessage() {}
 
 func (x *GetDefinitionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[25]
+	mi := &file_berth_v1_job_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2247,7 +2361,7 @@ func (x *GetDefinitionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDefinitionResponse.ProtoReflect.Descriptor instead.
 func (*GetDefinitionResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{25}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *GetDefinitionResponse) GetDefinition() []byte {
@@ -2268,7 +2382,7 @@ type SupplyDefinitionRequest struct {
 
 func (x *SupplyDefinitionRequest) Reset() {
 	*x = SupplyDefinitionRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[26]
+	mi := &file_berth_v1_job_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2280,7 +2394,7 @@ func (x *SupplyDefinitionRequest) String() string {
 func (*SupplyDefinitionRequest) ProtoMessage() {}
 
 func (x *SupplyDefinitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[26]
+	mi := &file_berth_v1_job_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2293,7 +2407,7 @@ func (x *SupplyDefinitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SupplyDefinitionRequest.ProtoReflect.Descriptor instead.
 func (*SupplyDefinitionRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{26}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SupplyDefinitionRequest) GetId() string {
@@ -2320,7 +2434,7 @@ type SupplyDefinitionResponse struct {
 
 func (x *SupplyDefinitionResponse) Reset() {
 	*x = SupplyDefinitionResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[27]
+	mi := &file_berth_v1_job_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2332,7 +2446,7 @@ func (x *SupplyDefinitionResponse) String() string {
 func (*SupplyDefinitionResponse) ProtoMessage() {}
 
 func (x *SupplyDefinitionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[27]
+	mi := &file_berth_v1_job_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2345,7 +2459,7 @@ func (x *SupplyDefinitionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SupplyDefinitionResponse.ProtoReflect.Descriptor instead.
 func (*SupplyDefinitionResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{27}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SupplyDefinitionResponse) GetId() string {
@@ -2382,7 +2496,7 @@ type ReadLogsRequest struct {
 
 func (x *ReadLogsRequest) Reset() {
 	*x = ReadLogsRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[28]
+	mi := &file_berth_v1_job_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2394,7 +2508,7 @@ func (x *ReadLogsRequest) String() string {
 func (*ReadLogsRequest) ProtoMessage() {}
 
 func (x *ReadLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[28]
+	mi := &file_berth_v1_job_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2407,7 +2521,7 @@ func (x *ReadLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogsRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogsRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{28}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ReadLogsRequest) GetId() string {
@@ -2471,7 +2585,7 @@ type ReadLogsResponse struct {
 
 func (x *ReadLogsResponse) Reset() {
 	*x = ReadLogsResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[29]
+	mi := &file_berth_v1_job_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2483,7 +2597,7 @@ func (x *ReadLogsResponse) String() string {
 func (*ReadLogsResponse) ProtoMessage() {}
 
 func (x *ReadLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[29]
+	mi := &file_berth_v1_job_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2496,7 +2610,7 @@ func (x *ReadLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogsResponse.ProtoReflect.Descriptor instead.
 func (*ReadLogsResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{29}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ReadLogsResponse) GetOp() string {
@@ -2557,7 +2671,7 @@ type ReadFlowStateRequest struct {
 
 func (x *ReadFlowStateRequest) Reset() {
 	*x = ReadFlowStateRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[30]
+	mi := &file_berth_v1_job_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2569,7 +2683,7 @@ func (x *ReadFlowStateRequest) String() string {
 func (*ReadFlowStateRequest) ProtoMessage() {}
 
 func (x *ReadFlowStateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[30]
+	mi := &file_berth_v1_job_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2582,7 +2696,7 @@ func (x *ReadFlowStateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFlowStateRequest.ProtoReflect.Descriptor instead.
 func (*ReadFlowStateRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{30}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ReadFlowStateRequest) GetId() string {
@@ -2601,7 +2715,7 @@ type ReadFlowStateResponse struct {
 
 func (x *ReadFlowStateResponse) Reset() {
 	*x = ReadFlowStateResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[31]
+	mi := &file_berth_v1_job_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2613,7 +2727,7 @@ func (x *ReadFlowStateResponse) String() string {
 func (*ReadFlowStateResponse) ProtoMessage() {}
 
 func (x *ReadFlowStateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[31]
+	mi := &file_berth_v1_job_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2626,7 +2740,7 @@ func (x *ReadFlowStateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFlowStateResponse.ProtoReflect.Descriptor instead.
 func (*ReadFlowStateResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{31}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ReadFlowStateResponse) GetData() []byte {
@@ -2640,7 +2754,7 @@ var File_berth_v1_job_proto protoreflect.FileDescriptor
 
 const file_berth_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12berth/v1/job.proto\x12\bberth.v1\x1a\x14berth/v1/image.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf1\x01\n" +
+	"\x12berth/v1/job.proto\x12\bberth.v1\x1a\x14berth/v1/image.proto\x1a\x15berth/v1/secret.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf1\x01\n" +
 	"\x10SubmitJobRequest\x12 \n" +
 	"\n" +
 	"definition\x18\x01 \x01(\fH\x00R\n" +
@@ -2658,7 +2772,7 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x04args\x18\x03 \x03(\tR\x04args\x12\x19\n" +
 	"\bwork_dir\x18\x04 \x01(\tR\aworkDir\x12\x16\n" +
 	"\x06expose\x18\x05 \x03(\rR\x06expose\x12\x16\n" +
-	"\x06output\x18\x06 \x01(\tR\x06output\"\x99\x05\n" +
+	"\x06output\x18\x06 \x01(\tR\x06output\"\xfb\x05\n" +
 	"\n" +
 	"JobOptions\x12A\n" +
 	"\tvariables\x18\x01 \x03(\v2#.berth.v1.JobOptions.VariablesEntryR\tvariables\x12/\n" +
@@ -2676,7 +2790,9 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"vram_bytes\x18\f \x01(\x03R\tvramBytes\x12>\n" +
 	"\rqueue_timeout\x18\r \x01(\v2\x19.google.protobuf.DurationR\fqueueTimeout\x12\x17\n" +
-	"\aon_lost\x18\x0e \x01(\tR\x06onLost\x1a<\n" +
+	"\aon_lost\x18\x0e \x01(\tR\x06onLost\x12-\n" +
+	"\asecrets\x18\x0f \x03(\v2\x13.berth.v1.SecretUseR\asecrets\x121\n" +
+	"\apublish\x18\x10 \x03(\v2\x17.berth.v1.PublishedPortR\apublish\x1a<\n" +
 	"\x0eVariablesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -2684,7 +2800,11 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
 	"\n" +
-	"\b_retries\"\xa9\x01\n" +
+	"\b_retries\"Z\n" +
+	"\rPublishedPort\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x1b\n" +
+	"\thost_port\x18\x02 \x01(\rR\bhostPort\x12\x12\n" +
+	"\x04port\x18\x03 \x01(\rR\x04port\"\xa9\x01\n" +
 	"\x05Mount\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1b\n" +
 	"\tread_only\x18\x02 \x01(\bR\breadOnly\x12\x14\n" +
@@ -2692,15 +2812,17 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\thost_path\x18\x04 \x01(\tH\x00R\bhostPath\x12\x18\n" +
 	"\x06volume\x18\x05 \x01(\tH\x00R\x06volume\x12\x16\n" +
 	"\x05cache\x18\x06 \x01(\bH\x00R\x05cacheB\b\n" +
-	"\x06source\"^\n" +
+	"\x06source\"}\n" +
 	"\x06Limits\x12\x1d\n" +
 	"\n" +
 	"cpu_millis\x18\x01 \x01(\x03R\tcpuMillis\x12!\n" +
 	"\fmemory_bytes\x18\x02 \x01(\x03R\vmemoryBytes\x12\x12\n" +
-	"\x04pids\x18\x03 \x01(\x03R\x04pids\"?\n" +
+	"\x04pids\x18\x03 \x01(\x03R\x04pids\x12\x1d\n" +
+	"\n" +
+	"disk_bytes\x18\x04 \x01(\x03R\tdiskBytes\"?\n" +
 	"\x11SubmitJobResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
-	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\xb8\x04\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\xe4\x04\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -2720,9 +2842,10 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"started_at\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x125\n" +
 	"\bended_at\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x12\x16\n" +
-	"\x06errors\x18\x10 \x03(\tR\x06errorsB\f\n" +
+	"\x06errors\x18\x10 \x03(\tR\x06errors\x12*\n" +
+	"\x11booked_disk_bytes\x18\x11 \x01(\x03R\x0fbookedDiskBytesB\f\n" +
 	"\n" +
-	"_exit_code\"\xe7\x06\n" +
+	"_exit_code\"\xcd\a\n" +
 	"\x02Op\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
@@ -2749,7 +2872,9 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\tendpoints\x18\x15 \x03(\v2\x12.berth.v1.EndpointR\tendpoints\x12\x16\n" +
 	"\x06output\x18\x16 \x01(\tR\x06output\x12\x16\n" +
 	"\x06reruns\x18\x17 \x01(\x05R\x06reruns\x12\x12\n" +
-	"\x04gpus\x18\x18 \x03(\tR\x04gpus\x1aL\n" +
+	"\x04gpus\x18\x18 \x03(\tR\x04gpus\x125\n" +
+	"\tpublished\x18\x19 \x03(\v2\x17.berth.v1.PublishedPortR\tpublished\x12-\n" +
+	"\asecrets\x18\x1a \x03(\v2\x13.berth.v1.SecretUseR\asecrets\x1aL\n" +
 	"\fResultsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
 	"\x05value\x18\x02 \x01(\v2\x10.berth.v1.ResultR\x05value:\x028\x01B\f\n" +
@@ -2902,7 +3027,7 @@ func file_berth_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_berth_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_berth_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_berth_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_berth_v1_job_proto_goTypes = []any{
 	(JobState)(0),                    // 0: berth.v1.JobState
 	(OpState)(0),                     // 1: berth.v1.OpState
@@ -2912,106 +3037,112 @@ var file_berth_v1_job_proto_goTypes = []any{
 	(*SubmitJobRequest)(nil),         // 5: berth.v1.SubmitJobRequest
 	(*Command)(nil),                  // 6: berth.v1.Command
 	(*JobOptions)(nil),               // 7: berth.v1.JobOptions
-	(*Mount)(nil),                    // 8: berth.v1.Mount
-	(*Limits)(nil),                   // 9: berth.v1.Limits
-	(*SubmitJobResponse)(nil),        // 10: berth.v1.SubmitJobResponse
-	(*Job)(nil),                      // 11: berth.v1.Job
-	(*Op)(nil),                       // 12: berth.v1.Op
-	(*Endpoint)(nil),                 // 13: berth.v1.Endpoint
-	(*Result)(nil),                   // 14: berth.v1.Result
-	(*ResultValue)(nil),              // 15: berth.v1.ResultValue
-	(*Event)(nil),                    // 16: berth.v1.Event
-	(*GetJobRequest)(nil),            // 17: berth.v1.GetJobRequest
-	(*GetJobResponse)(nil),           // 18: berth.v1.GetJobResponse
-	(*ListJobsRequest)(nil),          // 19: berth.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),         // 20: berth.v1.ListJobsResponse
-	(*WatchJobRequest)(nil),          // 21: berth.v1.WatchJobRequest
-	(*WatchJobResponse)(nil),         // 22: berth.v1.WatchJobResponse
-	(*StopJobRequest)(nil),           // 23: berth.v1.StopJobRequest
-	(*StopJobResponse)(nil),          // 24: berth.v1.StopJobResponse
-	(*DeleteJobRequest)(nil),         // 25: berth.v1.DeleteJobRequest
-	(*DeleteJobResponse)(nil),        // 26: berth.v1.DeleteJobResponse
-	(*OrderJobRequest)(nil),          // 27: berth.v1.OrderJobRequest
-	(*OrderJobResponse)(nil),         // 28: berth.v1.OrderJobResponse
-	(*GetDefinitionRequest)(nil),     // 29: berth.v1.GetDefinitionRequest
-	(*GetDefinitionResponse)(nil),    // 30: berth.v1.GetDefinitionResponse
-	(*SupplyDefinitionRequest)(nil),  // 31: berth.v1.SupplyDefinitionRequest
-	(*SupplyDefinitionResponse)(nil), // 32: berth.v1.SupplyDefinitionResponse
-	(*ReadLogsRequest)(nil),          // 33: berth.v1.ReadLogsRequest
-	(*ReadLogsResponse)(nil),         // 34: berth.v1.ReadLogsResponse
-	(*ReadFlowStateRequest)(nil),     // 35: berth.v1.ReadFlowStateRequest
-	(*ReadFlowStateResponse)(nil),    // 36: berth.v1.ReadFlowStateResponse
-	nil,                              // 37: berth.v1.JobOptions.VariablesEntry
-	nil,                              // 38: berth.v1.JobOptions.EnvEntry
-	nil,                              // 39: berth.v1.Op.ResultsEntry
-	nil,                              // 40: berth.v1.ReadLogsRequest.OffsetsEntry
-	(*RegistryCredential)(nil),       // 41: berth.v1.RegistryCredential
-	(*durationpb.Duration)(nil),      // 42: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),    // 43: google.protobuf.Timestamp
-	(*Progress)(nil),                 // 44: berth.v1.Progress
+	(*PublishedPort)(nil),            // 8: berth.v1.PublishedPort
+	(*Mount)(nil),                    // 9: berth.v1.Mount
+	(*Limits)(nil),                   // 10: berth.v1.Limits
+	(*SubmitJobResponse)(nil),        // 11: berth.v1.SubmitJobResponse
+	(*Job)(nil),                      // 12: berth.v1.Job
+	(*Op)(nil),                       // 13: berth.v1.Op
+	(*Endpoint)(nil),                 // 14: berth.v1.Endpoint
+	(*Result)(nil),                   // 15: berth.v1.Result
+	(*ResultValue)(nil),              // 16: berth.v1.ResultValue
+	(*Event)(nil),                    // 17: berth.v1.Event
+	(*GetJobRequest)(nil),            // 18: berth.v1.GetJobRequest
+	(*GetJobResponse)(nil),           // 19: berth.v1.GetJobResponse
+	(*ListJobsRequest)(nil),          // 20: berth.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),         // 21: berth.v1.ListJobsResponse
+	(*WatchJobRequest)(nil),          // 22: berth.v1.WatchJobRequest
+	(*WatchJobResponse)(nil),         // 23: berth.v1.WatchJobResponse
+	(*StopJobRequest)(nil),           // 24: berth.v1.StopJobRequest
+	(*StopJobResponse)(nil),          // 25: berth.v1.StopJobResponse
+	(*DeleteJobRequest)(nil),         // 26: berth.v1.DeleteJobRequest
+	(*DeleteJobResponse)(nil),        // 27: berth.v1.DeleteJobResponse
+	(*OrderJobRequest)(nil),          // 28: berth.v1.OrderJobRequest
+	(*OrderJobResponse)(nil),         // 29: berth.v1.OrderJobResponse
+	(*GetDefinitionRequest)(nil),     // 30: berth.v1.GetDefinitionRequest
+	(*GetDefinitionResponse)(nil),    // 31: berth.v1.GetDefinitionResponse
+	(*SupplyDefinitionRequest)(nil),  // 32: berth.v1.SupplyDefinitionRequest
+	(*SupplyDefinitionResponse)(nil), // 33: berth.v1.SupplyDefinitionResponse
+	(*ReadLogsRequest)(nil),          // 34: berth.v1.ReadLogsRequest
+	(*ReadLogsResponse)(nil),         // 35: berth.v1.ReadLogsResponse
+	(*ReadFlowStateRequest)(nil),     // 36: berth.v1.ReadFlowStateRequest
+	(*ReadFlowStateResponse)(nil),    // 37: berth.v1.ReadFlowStateResponse
+	nil,                              // 38: berth.v1.JobOptions.VariablesEntry
+	nil,                              // 39: berth.v1.JobOptions.EnvEntry
+	nil,                              // 40: berth.v1.Op.ResultsEntry
+	nil,                              // 41: berth.v1.ReadLogsRequest.OffsetsEntry
+	(*RegistryCredential)(nil),       // 42: berth.v1.RegistryCredential
+	(*durationpb.Duration)(nil),      // 43: google.protobuf.Duration
+	(*SecretUse)(nil),                // 44: berth.v1.SecretUse
+	(*timestamppb.Timestamp)(nil),    // 45: google.protobuf.Timestamp
+	(*Progress)(nil),                 // 46: berth.v1.Progress
 }
 var file_berth_v1_job_proto_depIdxs = []int32{
 	6,  // 0: berth.v1.SubmitJobRequest.command:type_name -> berth.v1.Command
 	7,  // 1: berth.v1.SubmitJobRequest.options:type_name -> berth.v1.JobOptions
-	41, // 2: berth.v1.SubmitJobRequest.credentials:type_name -> berth.v1.RegistryCredential
-	37, // 3: berth.v1.JobOptions.variables:type_name -> berth.v1.JobOptions.VariablesEntry
-	38, // 4: berth.v1.JobOptions.env:type_name -> berth.v1.JobOptions.EnvEntry
-	9,  // 5: berth.v1.JobOptions.limits:type_name -> berth.v1.Limits
-	42, // 6: berth.v1.JobOptions.timeout:type_name -> google.protobuf.Duration
-	8,  // 7: berth.v1.JobOptions.mounts:type_name -> berth.v1.Mount
-	42, // 8: berth.v1.JobOptions.queue_timeout:type_name -> google.protobuf.Duration
-	0,  // 9: berth.v1.Job.state:type_name -> berth.v1.JobState
-	43, // 10: berth.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	43, // 11: berth.v1.Job.started_at:type_name -> google.protobuf.Timestamp
-	43, // 12: berth.v1.Job.ended_at:type_name -> google.protobuf.Timestamp
-	1,  // 13: berth.v1.Op.state:type_name -> berth.v1.OpState
-	44, // 14: berth.v1.Op.progress:type_name -> berth.v1.Progress
-	9,  // 15: berth.v1.Op.limits:type_name -> berth.v1.Limits
-	39, // 16: berth.v1.Op.results:type_name -> berth.v1.Op.ResultsEntry
-	43, // 17: berth.v1.Op.started_at:type_name -> google.protobuf.Timestamp
-	43, // 18: berth.v1.Op.ended_at:type_name -> google.protobuf.Timestamp
-	13, // 19: berth.v1.Op.endpoints:type_name -> berth.v1.Endpoint
-	2,  // 20: berth.v1.Endpoint.status:type_name -> berth.v1.EndpointStatus
-	15, // 21: berth.v1.Result.values:type_name -> berth.v1.ResultValue
-	43, // 22: berth.v1.Event.time:type_name -> google.protobuf.Timestamp
-	11, // 23: berth.v1.GetJobResponse.job:type_name -> berth.v1.Job
-	12, // 24: berth.v1.GetJobResponse.ops:type_name -> berth.v1.Op
-	16, // 25: berth.v1.GetJobResponse.events:type_name -> berth.v1.Event
-	11, // 26: berth.v1.ListJobsResponse.jobs:type_name -> berth.v1.Job
-	11, // 27: berth.v1.WatchJobResponse.job:type_name -> berth.v1.Job
-	12, // 28: berth.v1.WatchJobResponse.ops:type_name -> berth.v1.Op
-	3,  // 29: berth.v1.OrderJobRequest.verb:type_name -> berth.v1.Verb
-	40, // 30: berth.v1.ReadLogsRequest.offsets:type_name -> berth.v1.ReadLogsRequest.OffsetsEntry
-	4,  // 31: berth.v1.ReadLogsResponse.stream:type_name -> berth.v1.LogStream
-	43, // 32: berth.v1.ReadLogsResponse.time:type_name -> google.protobuf.Timestamp
-	14, // 33: berth.v1.Op.ResultsEntry.value:type_name -> berth.v1.Result
-	5,  // 34: berth.v1.JobService.SubmitJob:input_type -> berth.v1.SubmitJobRequest
-	17, // 35: berth.v1.JobService.GetJob:input_type -> berth.v1.GetJobRequest
-	19, // 36: berth.v1.JobService.ListJobs:input_type -> berth.v1.ListJobsRequest
-	21, // 37: berth.v1.JobService.WatchJob:input_type -> berth.v1.WatchJobRequest
-	23, // 38: berth.v1.JobService.StopJob:input_type -> berth.v1.StopJobRequest
-	25, // 39: berth.v1.JobService.DeleteJob:input_type -> berth.v1.DeleteJobRequest
-	27, // 40: berth.v1.JobService.OrderJob:input_type -> berth.v1.OrderJobRequest
-	29, // 41: berth.v1.JobService.GetDefinition:input_type -> berth.v1.GetDefinitionRequest
-	31, // 42: berth.v1.JobService.SupplyDefinition:input_type -> berth.v1.SupplyDefinitionRequest
-	33, // 43: berth.v1.JobService.ReadLogs:input_type -> berth.v1.ReadLogsRequest
-	35, // 44: berth.v1.JobService.ReadFlowState:input_type -> berth.v1.ReadFlowStateRequest
-	10, // 45: berth.v1.JobService.SubmitJob:output_type -> berth.v1.SubmitJobResponse
-	18, // 46: berth.v1.JobService.GetJob:output_type -> berth.v1.GetJobResponse
-	20, // 47: berth.v1.JobService.ListJobs:output_type -> berth.v1.ListJobsResponse
-	22, // 48: berth.v1.JobService.WatchJob:output_type -> berth.v1.WatchJobResponse
-	24, // 49: berth.v1.JobService.StopJob:output_type -> berth.v1.StopJobResponse
-	26, // 50: berth.v1.JobService.DeleteJob:output_type -> berth.v1.DeleteJobResponse
-	28, // 51: berth.v1.JobService.OrderJob:output_type -> berth.v1.OrderJobResponse
-	30, // 52: berth.v1.JobService.GetDefinition:output_type -> berth.v1.GetDefinitionResponse
-	32, // 53: berth.v1.JobService.SupplyDefinition:output_type -> berth.v1.SupplyDefinitionResponse
-	34, // 54: berth.v1.JobService.ReadLogs:output_type -> berth.v1.ReadLogsResponse
-	36, // 55: berth.v1.JobService.ReadFlowState:output_type -> berth.v1.ReadFlowStateResponse
-	45, // [45:56] is the sub-list for method output_type
-	34, // [34:45] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	42, // 2: berth.v1.SubmitJobRequest.credentials:type_name -> berth.v1.RegistryCredential
+	38, // 3: berth.v1.JobOptions.variables:type_name -> berth.v1.JobOptions.VariablesEntry
+	39, // 4: berth.v1.JobOptions.env:type_name -> berth.v1.JobOptions.EnvEntry
+	10, // 5: berth.v1.JobOptions.limits:type_name -> berth.v1.Limits
+	43, // 6: berth.v1.JobOptions.timeout:type_name -> google.protobuf.Duration
+	9,  // 7: berth.v1.JobOptions.mounts:type_name -> berth.v1.Mount
+	43, // 8: berth.v1.JobOptions.queue_timeout:type_name -> google.protobuf.Duration
+	44, // 9: berth.v1.JobOptions.secrets:type_name -> berth.v1.SecretUse
+	8,  // 10: berth.v1.JobOptions.publish:type_name -> berth.v1.PublishedPort
+	0,  // 11: berth.v1.Job.state:type_name -> berth.v1.JobState
+	45, // 12: berth.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	45, // 13: berth.v1.Job.started_at:type_name -> google.protobuf.Timestamp
+	45, // 14: berth.v1.Job.ended_at:type_name -> google.protobuf.Timestamp
+	1,  // 15: berth.v1.Op.state:type_name -> berth.v1.OpState
+	46, // 16: berth.v1.Op.progress:type_name -> berth.v1.Progress
+	10, // 17: berth.v1.Op.limits:type_name -> berth.v1.Limits
+	40, // 18: berth.v1.Op.results:type_name -> berth.v1.Op.ResultsEntry
+	45, // 19: berth.v1.Op.started_at:type_name -> google.protobuf.Timestamp
+	45, // 20: berth.v1.Op.ended_at:type_name -> google.protobuf.Timestamp
+	14, // 21: berth.v1.Op.endpoints:type_name -> berth.v1.Endpoint
+	8,  // 22: berth.v1.Op.published:type_name -> berth.v1.PublishedPort
+	44, // 23: berth.v1.Op.secrets:type_name -> berth.v1.SecretUse
+	2,  // 24: berth.v1.Endpoint.status:type_name -> berth.v1.EndpointStatus
+	16, // 25: berth.v1.Result.values:type_name -> berth.v1.ResultValue
+	45, // 26: berth.v1.Event.time:type_name -> google.protobuf.Timestamp
+	12, // 27: berth.v1.GetJobResponse.job:type_name -> berth.v1.Job
+	13, // 28: berth.v1.GetJobResponse.ops:type_name -> berth.v1.Op
+	17, // 29: berth.v1.GetJobResponse.events:type_name -> berth.v1.Event
+	12, // 30: berth.v1.ListJobsResponse.jobs:type_name -> berth.v1.Job
+	12, // 31: berth.v1.WatchJobResponse.job:type_name -> berth.v1.Job
+	13, // 32: berth.v1.WatchJobResponse.ops:type_name -> berth.v1.Op
+	3,  // 33: berth.v1.OrderJobRequest.verb:type_name -> berth.v1.Verb
+	41, // 34: berth.v1.ReadLogsRequest.offsets:type_name -> berth.v1.ReadLogsRequest.OffsetsEntry
+	4,  // 35: berth.v1.ReadLogsResponse.stream:type_name -> berth.v1.LogStream
+	45, // 36: berth.v1.ReadLogsResponse.time:type_name -> google.protobuf.Timestamp
+	15, // 37: berth.v1.Op.ResultsEntry.value:type_name -> berth.v1.Result
+	5,  // 38: berth.v1.JobService.SubmitJob:input_type -> berth.v1.SubmitJobRequest
+	18, // 39: berth.v1.JobService.GetJob:input_type -> berth.v1.GetJobRequest
+	20, // 40: berth.v1.JobService.ListJobs:input_type -> berth.v1.ListJobsRequest
+	22, // 41: berth.v1.JobService.WatchJob:input_type -> berth.v1.WatchJobRequest
+	24, // 42: berth.v1.JobService.StopJob:input_type -> berth.v1.StopJobRequest
+	26, // 43: berth.v1.JobService.DeleteJob:input_type -> berth.v1.DeleteJobRequest
+	28, // 44: berth.v1.JobService.OrderJob:input_type -> berth.v1.OrderJobRequest
+	30, // 45: berth.v1.JobService.GetDefinition:input_type -> berth.v1.GetDefinitionRequest
+	32, // 46: berth.v1.JobService.SupplyDefinition:input_type -> berth.v1.SupplyDefinitionRequest
+	34, // 47: berth.v1.JobService.ReadLogs:input_type -> berth.v1.ReadLogsRequest
+	36, // 48: berth.v1.JobService.ReadFlowState:input_type -> berth.v1.ReadFlowStateRequest
+	11, // 49: berth.v1.JobService.SubmitJob:output_type -> berth.v1.SubmitJobResponse
+	19, // 50: berth.v1.JobService.GetJob:output_type -> berth.v1.GetJobResponse
+	21, // 51: berth.v1.JobService.ListJobs:output_type -> berth.v1.ListJobsResponse
+	23, // 52: berth.v1.JobService.WatchJob:output_type -> berth.v1.WatchJobResponse
+	25, // 53: berth.v1.JobService.StopJob:output_type -> berth.v1.StopJobResponse
+	27, // 54: berth.v1.JobService.DeleteJob:output_type -> berth.v1.DeleteJobResponse
+	29, // 55: berth.v1.JobService.OrderJob:output_type -> berth.v1.OrderJobResponse
+	31, // 56: berth.v1.JobService.GetDefinition:output_type -> berth.v1.GetDefinitionResponse
+	33, // 57: berth.v1.JobService.SupplyDefinition:output_type -> berth.v1.SupplyDefinitionResponse
+	35, // 58: berth.v1.JobService.ReadLogs:output_type -> berth.v1.ReadLogsResponse
+	37, // 59: berth.v1.JobService.ReadFlowState:output_type -> berth.v1.ReadFlowStateResponse
+	49, // [49:60] is the sub-list for method output_type
+	38, // [38:49] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_berth_v1_job_proto_init() }
@@ -3020,27 +3151,28 @@ func file_berth_v1_job_proto_init() {
 		return
 	}
 	file_berth_v1_image_proto_init()
+	file_berth_v1_secret_proto_init()
 	file_berth_v1_job_proto_msgTypes[0].OneofWrappers = []any{
 		(*SubmitJobRequest_Definition)(nil),
 		(*SubmitJobRequest_Command)(nil),
 	}
 	file_berth_v1_job_proto_msgTypes[2].OneofWrappers = []any{}
-	file_berth_v1_job_proto_msgTypes[3].OneofWrappers = []any{
+	file_berth_v1_job_proto_msgTypes[4].OneofWrappers = []any{
 		(*Mount_Tree)(nil),
 		(*Mount_HostPath)(nil),
 		(*Mount_Volume)(nil),
 		(*Mount_Cache)(nil),
 	}
-	file_berth_v1_job_proto_msgTypes[6].OneofWrappers = []any{}
 	file_berth_v1_job_proto_msgTypes[7].OneofWrappers = []any{}
-	file_berth_v1_job_proto_msgTypes[10].OneofWrappers = []any{}
+	file_berth_v1_job_proto_msgTypes[8].OneofWrappers = []any{}
+	file_berth_v1_job_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_v1_job_proto_rawDesc), len(file_berth_v1_job_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   36,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -50,9 +50,11 @@ type Node struct {
 	JoinedAt    *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=joined_at,json=joinedAt,proto3" json:"joined_at,omitempty"`
 	SilentSince *timestamppb.Timestamp `protobuf:"bytes,18,opt,name=silent_since,json=silentSince,proto3" json:"silent_since,omitempty"`
 	// When the jobs of a draining node are stopped, if ever.
-	DrainBy       *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=drain_by,json=drainBy,proto3" json:"drain_by,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	DrainBy         *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=drain_by,json=drainBy,proto3" json:"drain_by,omitempty"`
+	DiskBytes       int64                  `protobuf:"varint,20,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
+	BookedDiskBytes int64                  `protobuf:"varint,21,opt,name=booked_disk_bytes,json=bookedDiskBytes,proto3" json:"booked_disk_bytes,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
@@ -216,6 +218,20 @@ func (x *Node) GetDrainBy() *timestamppb.Timestamp {
 		return x.DrainBy
 	}
 	return nil
+}
+
+func (x *Node) GetDiskBytes() int64 {
+	if x != nil {
+		return x.DiskBytes
+	}
+	return 0
+}
+
+func (x *Node) GetBookedDiskBytes() int64 {
+	if x != nil {
+		return x.BookedDiskBytes
+	}
+	return 0
 }
 
 type Gpu struct {
@@ -1066,7 +1082,7 @@ var File_berth_v1_node_proto protoreflect.FileDescriptor
 
 const file_berth_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x13berth/v1/node.proto\x12\bberth.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcd\x05\n" +
+	"\x13berth/v1/node.proto\x12\bberth.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x98\x06\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x18\n" +
@@ -1088,7 +1104,10 @@ const file_berth_v1_node_proto_rawDesc = "" +
 	"\x04jobs\x18\x10 \x03(\tR\x04jobs\x127\n" +
 	"\tjoined_at\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\bjoinedAt\x12=\n" +
 	"\fsilent_since\x18\x12 \x01(\v2\x1a.google.protobuf.TimestampR\vsilentSince\x125\n" +
-	"\bdrain_by\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\adrainBy\x1a9\n" +
+	"\bdrain_by\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\adrainBy\x12\x1d\n" +
+	"\n" +
+	"disk_bytes\x18\x14 \x01(\x03R\tdiskBytes\x12*\n" +
+	"\x11booked_disk_bytes\x18\x15 \x01(\x03R\x0fbookedDiskBytes\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\\\n" +

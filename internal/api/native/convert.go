@@ -17,7 +17,7 @@ func overrides(r *berthv1.SubmitJobRequest) flow.Overrides {
 		Variables: o.GetVariables(),
 		Env:       o.GetEnv(),
 		Limits: model.Limits{
-			Resources: model.Resources{MilliCPU: limits.GetCpuMillis(), Memory: limits.GetMemoryBytes()},
+			Resources: model.Resources{MilliCPU: limits.GetCpuMillis(), Memory: limits.GetMemoryBytes(), Disk: limits.GetDiskBytes()},
 			PIDs:      limits.GetPids(),
 		},
 		Timeout:      o.GetTimeout().AsDuration(),
@@ -27,6 +27,8 @@ func overrides(r *berthv1.SubmitJobRequest) flow.Overrides {
 		Network:      model.NetworkMode(o.GetNetwork()),
 		Pool:         o.GetPool(),
 		Credentials:  credentials(r.GetCredentials()),
+		Secrets:      secretUses(o.GetSecrets()),
+		Publish:      publishedPorts(o.GetPublish()),
 		GPUs:         int(o.GetGpus()),
 		VRAM:         o.GetVramBytes(),
 		QueueTimeout: o.GetQueueTimeout().AsDuration(),
@@ -71,7 +73,7 @@ func wireJob(job model.Job) *berthv1.Job {
 		Id: job.ID, Name: job.Name, Namespace: job.Namespace, Pool: job.Demand.Pool,
 		State: wireJobState(job.Phase), Reason: text(job.Reason),
 		Attempts: int32(len(job.Allocations)), Retries: int32(job.Retries), Node: job.Node,
-		BookedCpuMillis: job.Demand.Resources.MilliCPU, BookedMemoryBytes: job.Demand.Resources.Memory,
+		BookedCpuMillis: job.Demand.Resources.MilliCPU, BookedMemoryBytes: job.Demand.Resources.Memory, BookedDiskBytes: job.Demand.Resources.Disk,
 		CreatedAt: timestamp(job.CreatedAt), StartedAt: timestamp(job.StartedAt), EndedAt: timestamp(job.EndedAt),
 	}
 	for _, e := range job.Errors {
@@ -98,7 +100,8 @@ func wireOp(view *jobs.View, index int) *berthv1.Op {
 		State: wireOpState(state.Phase), Ready: state.Ready, Reason: text(view.Reason(index)),
 		OutOfMemory: state.OutOfMemory, Restarts: int32(state.Restarts), Reruns: int32(state.Run), Output: text(state.Output),
 		Image: text(state.Image), ImageDigest: state.ImageDigest, Warnings: texts(state.Warnings),
-		Limits:    &berthv1.Limits{CpuMillis: task.Limits.MilliCPU, MemoryBytes: task.Limits.Memory, Pids: task.Limits.PIDs},
+		Limits:    &berthv1.Limits{CpuMillis: task.Limits.MilliCPU, MemoryBytes: task.Limits.Memory, DiskBytes: task.Limits.Disk, Pids: task.Limits.PIDs},
+		Published: wirePublishedPorts(task.Published), Secrets: wireSecretUses(task.Secrets),
 		StartedAt: timestamp(state.BeganAt), EndedAt: timestamp(state.EndedAt),
 	}
 	if !state.Phase.Ended() {

@@ -17,6 +17,7 @@ type State struct {
 	JoinTokens map[string]model.JoinToken
 	// Namespaces holds deleted ones too. The default one exists even if it is not here.
 	Namespaces map[string]model.Namespace
+	Secrets    Secrets
 	// Jobs holds the jobs that have not ended.
 	Jobs map[string]model.Job
 	// Allocations holds the allocations that are not released.
@@ -36,6 +37,7 @@ func NewState() *State {
 		Nodes:       map[string]model.Node{},
 		Namespaces:  map[string]model.Namespace{},
 		used:        map[string]model.Usage{},
+		Secrets:     Secrets{},
 		JoinTokens:  map[string]model.JoinToken{},
 		onNode:      map[string]map[string]struct{}{},
 		Jobs:        map[string]model.Job{},
@@ -103,6 +105,7 @@ func (s *State) Apply(c model.Changes) {
 	for _, namespace := range c.Namespaces {
 		s.Namespaces[namespace.Name] = namespace
 	}
+	s.Secrets.apply(c)
 	for _, token := range c.JoinTokens {
 		s.JoinTokens[token.ID] = token
 	}
