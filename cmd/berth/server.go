@@ -44,6 +44,7 @@ type server struct {
 	outbound  *outbound.Policy
 	node      *agent.Agent
 	store     *store.Store
+	blobs     blob.Store
 	ledger    *ledger.Ledger
 	api       native.Config
 }
@@ -108,10 +109,13 @@ func (s *server) startControl(ctx context.Context) (err error) {
 	s.ledger = ledger.New(s.store, time.Now, jobs.Control)
 	s.background(s.ledger.Run)
 
-	api := &s.api
-	if api.Files, err = files.Open(s.path("files")); err != nil {
+	s.blobs = blob.Dir(s.path("blobs"))
+	if err := s.blobs.Tidy(ctx); err != nil {
 		return err
 	}
+
+	api := &s.api
+	api.Files = files.New(s.blobs)
 	s.background(func(ctx context.Context) error { return api.Files.Run(ctx, s.store.Job, s.log) })
 	if api.Authority, err = authority.Open(ctx, s.store); err != nil {
 		return err
@@ -120,7 +124,7 @@ func (s *server) startControl(ctx context.Context) (err error) {
 		return err
 	}
 	registry := nodes.Config{
-		Ledger: s.ledger, Store: s.store, Logs: blob.Dir(s.path("logs")), Files: api.Files, Ingress: s.listeners.ingress(s.config),
+		Ledger: s.ledger, Store: s.store, Blobs: s.blobs, Files: api.Files, Ingress: s.listeners.ingress(s.config),
 		Grace: s.config.NodeGrace, Log: s.log,
 		Brief: func(ctx context.Context, node string) error { return api.Pools.Brief(ctx, node) },
 	}

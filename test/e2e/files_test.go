@@ -235,8 +235,8 @@ func TestFilesOutliveAKilledServerAndGoWithTheirJob(t *testing.T) {
 
 	b.must("job", "rm", id)
 	eventually(t, "the server keeps no file", func() bool {
-		left, _ := filepath.Glob(b.home + "/server/files/uploads/*/*/*")
-		outputs, _ := filepath.Glob(b.home + "/server/files/artifacts/*")
+		left, _ := filepath.Glob(b.home + "/server/blobs/uploads/*/*/*")
+		outputs, _ := filepath.Glob(b.home + "/server/blobs/artifacts/*")
 		return len(left)+len(outputs) == 0
 	})
 }

@@ -31,7 +31,7 @@ func TestJobCommandsTakeAShortenedID(t *testing.T) {
 	b.do("job", "wait", id).exits(125)
 	b.must("job", "rm", "--force", b.detach("echo output; sleep 900"))
 	equal(t, "jobs after rm", len(b.jobs()), 0)
-	equal(t, "bytes of logs after rm", b.diskUse("server/logs"), 0)
+	equal(t, "bytes of logs after rm", b.diskUse("server/blobs/logs"), 0)
 }
 
 func TestAmbiguousIDIsRefused(t *testing.T) {

@@ -51,7 +51,7 @@ func TestLogIsBoundedOnDiskAndItsCutIsMarked(t *testing.T) {
 	b.release(running)
 	b.do("job", "wait", id).exits(0)
 	b.settle()
-	if size := b.diskUse("server/logs"); size == 0 || size > bound {
+	if size := b.diskUse("server/blobs/logs"); size == 0 || size > bound {
 		t.Errorf("the stored log takes %d bytes", size)
 	}
 	log := b.do("job", "logs", id).exits(0).says("were cut here", "log-limit").stdout

@@ -47,9 +47,8 @@ func newCluster(t *testing.T) *cluster {
 	})
 	books := ledger.New(db, time.Now, jobs.Control)
 	running.Go(func() { _ = books.Run(ctx) })
-	uploads, err := files.Open(filepath.Join(dir, "files"))
-	c.must(err)
-	registry := nodes.NewRegistry(nodes.Config{Ledger: books, Store: db, Logs: blob.Dir(c.logs), Files: uploads, Ingress: model.Ingress{Domain: "example.test", Port: 8443}})
+	uploads := files.New(blob.Dir(filepath.Join(dir, "files")))
+	registry := nodes.NewRegistry(nodes.Config{Ledger: books, Store: db, Blobs: blob.Dir(c.logs), Files: uploads, Ingress: model.Ingress{Domain: "example.test", Port: 8443}})
 	node := model.Node{ID: "n", Pool: model.DefaultPool, Machine: model.Machine{Capacity: model.Resources{MilliCPU: 8000, Memory: 8 << 30}}}
 	c.session, err = registry.Connect(ctx, node, scriptedNode{handedOver: c.handedOver})
 	c.must(err)

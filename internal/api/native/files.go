@@ -31,7 +31,7 @@ func newFileService(c Config) berthv1connect.FileServiceHandler {
 }
 
 func (s fileService) PutTree(ctx context.Context, stream *connect.ClientStream[berthv1.PutTreeRequest]) (*berthv1.PutTreeResponse, error) {
-	digest, missing, err := s.files.PutTree(namespaceOf(ctx), func(yield func(model.TreeEntry, error) bool) {
+	digest, missing, err := s.files.PutTree(ctx, namespaceOf(ctx), func(yield func(model.TreeEntry, error) bool) {
 		for stream.Receive() {
 			for _, wire := range stream.Msg().GetEntries() {
 				if !yield(treeEntry(wire)) {
@@ -80,7 +80,7 @@ func (s fileService) PutContents(ctx context.Context, stream *connect.ClientStre
 	for _, i := range first.GetEntries() {
 		entries = append(entries, int(i))
 	}
-	return &berthv1.PutContentsResponse{}, s.files.PutContents(namespaceOf(ctx), first.GetTree(), entries, &contentsReader{stream, first.GetData()})
+	return &berthv1.PutContentsResponse{}, s.files.PutContents(ctx, namespaceOf(ctx), first.GetTree(), entries, &contentsReader{stream, first.GetData()})
 }
 
 // A contentsReader joins the data of an upload's messages.
@@ -118,7 +118,7 @@ func (s fileService) ReadOutput(ctx context.Context, r *berthv1.ReadOutputReques
 	if err != nil {
 		return err
 	}
-	artifact, err := s.files.OpenArtifact(view.Allocation.ID, files.Outputs(view.Plan, view.Tasks),
+	artifact, err := s.files.OpenArtifact(ctx, view.Allocation.ID, files.Outputs(view.Plan, view.Tasks),
 		files.ArtifactRequest{Op: r.GetOp(), Version: r.GetVersion(), Offset: r.GetOffset()})
 	if err != nil {
 		return err
@@ -126,13 +126,12 @@ func (s fileService) ReadOutput(ctx context.Context, r *berthv1.ReadOutputReques
 	defer artifact.Close()
 	for piece := make([]byte, outputPiece); ; {
 		n, err := artifact.Read(piece)
+		if n > 0 {
+			err = cmp.Or(stream.Send(&berthv1.ReadOutputResponse{Data: piece[:n], Version: artifact.Version, SizeBytes: artifact.Size}), err)
+		}
 		if errors.Is(err, io.EOF) {
 			return nil
-		}
-		if err == nil {
-			err = stream.Send(&berthv1.ReadOutputResponse{Data: piece[:n], Version: artifact.Version, SizeBytes: artifact.Size})
-		}
-		if err != nil {
+		} else if err != nil {
 			return err
 		}
 	}

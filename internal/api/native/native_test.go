@@ -138,7 +138,7 @@ func TestForcedDeleteKillsTheJobAndLeavesNothing(t *testing.T) {
 
 	status, err := c.Server.GetStatus(t.Context(), &berthv1.GetStatusRequest{})
 	c.must(err)
-	logs, _ := os.ReadDir(c.logs)
+	logs, _ := os.ReadDir(c.logs + "/logs")
 	_, err = c.Jobs.GetJob(t.Context(), &berthv1.GetJobRequest{Id: id})
 	if len(logs) > 0 || connect.CodeOf(err) != connect.CodeNotFound || status.GetNodes()[0].GetBookedMemoryBytes() != 0 {
 		t.Errorf("logs: %v; the job: %v; the server: %v", logs, err, status)

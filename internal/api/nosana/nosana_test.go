@@ -52,12 +52,11 @@ func newServer(t *testing.T, anyMessage bool) *server {
 	books := ledger.New(db, time.Now, jobs.Control)
 	core.Go(func() { _ = books.Run(t.Context()) })
 	s.must(books.Commit(t.Context(), nodes.Register(model.Node{ID: "n", Pool: model.DefaultPool}, time.Minute)))
-	uploads, err := files.Open(filepath.Join(dir, "files"))
-	s.must(err)
+	uploads := files.New(blob.Dir(filepath.Join(dir, "files")))
 	public, private, err := ed25519.GenerateKey(nil)
 	s.must(err)
 	s.owner, s.OwnerKeys, s.AnyMessage, s.Log = private, []string{base58.Encode(public)}, anyMessage, slog.New(slog.DiscardHandler)
-	s.Nodes = nodes.NewRegistry(nodes.Config{Ledger: books, Store: db, Logs: blob.Dir(filepath.Join(dir, "logs")), Files: uploads, Ingress: model.Ingress{}})
+	s.Nodes = nodes.NewRegistry(nodes.Config{Ledger: books, Store: db, Blobs: blob.Dir(filepath.Join(dir, "logs")), Files: uploads, Ingress: model.Ingress{}})
 	s.Jobs = &jobs.Service{Ledger: books, Store: db, Nodes: s.Nodes, Files: uploads, Now: time.Now}
 	s.Access = &access.Service{Ledger: books, Store: db, Now: time.Now}
 

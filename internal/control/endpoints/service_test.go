@@ -50,9 +50,8 @@ func newCluster(t *testing.T) *cluster {
 	})
 	books := ledger.New(db, time.Now, jobs.Control)
 	running.Go(func() { _ = books.Run(ctx) })
-	uploads, err := files.Open(filepath.Join(dir, "files"))
-	c.must(err)
-	registry := nodes.NewRegistry(nodes.Config{Ledger: books, Store: db, Logs: blob.Dir(filepath.Join(dir, "logs")), Files: uploads, Ingress: model.Ingress{Domain: "localhost"}})
+	uploads := files.New(blob.Dir(filepath.Join(dir, "files")))
+	registry := nodes.NewRegistry(nodes.Config{Ledger: books, Store: db, Blobs: blob.Dir(filepath.Join(dir, "logs")), Files: uploads, Ingress: model.Ingress{Domain: "localhost"}})
 	c.session, err = registry.Connect(ctx, model.Node{
 		ID: "n", Machine: model.Machine{Capacity: model.Resources{MilliCPU: 8000, Memory: 8 << 30}, Capabilities: []model.Capability{model.CanLimitCPU}},
 	}, deafNode{})

@@ -23,6 +23,7 @@ import (
 	"github.com/berth/berth/internal/control/files"
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/store/blob"
 )
 
 // A tree is the contents of one directory's files, by name.
@@ -58,13 +59,11 @@ func (s *server) must(errs ...error) {
 }
 
 func (s *server) restart() {
-	var err error
-	s.Service, err = files.Open(s.dir)
-	s.must(err)
+	s.Service = files.New(blob.Dir(s.dir))
 }
 
 func (s *server) putTree(tr tree) (digest string, missing []int) {
-	digest, missing, err := s.PutTree(s.namespace, func(yield func(model.TreeEntry, error) bool) {
+	digest, missing, err := s.PutTree(context.Background(), s.namespace, func(yield func(model.TreeEntry, error) bool) {
 		for _, e := range tr.entries() {
 			if !yield(e, nil) {
 				return
@@ -81,7 +80,7 @@ func (s *server) upload(tr tree) (digest, sent string) {
 	for _, i := range missing {
 		sent += tr[tr.entries()[i].Name]
 	}
-	s.must(s.PutContents(s.namespace, digest, missing, strings.NewReader(sent)))
+	s.must(s.PutContents(context.Background(), s.namespace, digest, missing, strings.NewReader(sent)))
 	return digest, sent
 }
 
@@ -102,7 +101,7 @@ func (s *server) submit(job string, tr tree) string {
 }
 
 func (s *server) drop(job string) {
-	s.must(s.Drop(s.job(job)))
+	s.must(s.Drop(context.Background(), s.job(job)))
 	delete(s.jobs, job)
 }
 
@@ -183,12 +182,12 @@ func TestJobGetsOnlyAWholeTreeOfItsOwn(t *testing.T) {
 	s := newServer(t, t.TempDir())
 	digest, missing := s.putTree(tree{"a": "right"})
 	for _, data := range []string{"wrong", "rig", ""} {
-		if err := s.PutContents(s.namespace, digest, missing, strings.NewReader(data)); !errors.Is(err, model.ErrInvalid) {
+		if err := s.PutContents(context.Background(), s.namespace, digest, missing, strings.NewReader(data)); !errors.Is(err, model.ErrInvalid) {
 			t.Errorf("sending %q: %v", data, err)
 		}
 	}
 	for _, entries := range [][]int{{-1}, {0}, {2}, {1, 1}} {
-		if err := s.PutContents(s.namespace, digest, entries, strings.NewReader("right")); !errors.Is(err, model.ErrInvalid) {
+		if err := s.PutContents(context.Background(), s.namespace, digest, entries, strings.NewReader("right")); !errors.Is(err, model.ErrInvalid) {
 			t.Errorf("sending the entries %v: %v", entries, err)
 		}
 	}
@@ -211,7 +210,7 @@ func TestCutUploadGoesOnWhereItWas(t *testing.T) {
 	s := newServer(t, t.TempDir())
 	tr := tree{"a": strings.Repeat("a", 9<<20), "b": strings.Repeat("b", 9<<20)}
 	digest, missing := s.putTree(tr)
-	if s.PutContents(s.namespace, digest, missing, strings.NewReader(tr["a"]+"bb")) == nil {
+	if s.PutContents(context.Background(), s.namespace, digest, missing, strings.NewReader(tr["a"]+"bb")) == nil {
 		t.Fatal("half an upload was taken for the whole")
 	}
 	s.restart()
@@ -245,7 +244,7 @@ func TestUploadWaitsADayForItsJob(t *testing.T) {
 	digest, _ := s.upload(tree{"a": "one"})
 	s.drop("first")
 	s.collect(23 * time.Hour)
-	s.must(s.claim("refused", digest), s.Unclaim(s.job("refused")))
+	s.must(s.claim("refused", digest), s.Unclaim(t.Context(), s.job("refused")))
 	s.collect(23 * time.Hour)
 	s.must(s.claim("lost in a crash", digest))
 	clear(s.jobs)
@@ -338,7 +337,7 @@ func TestArtifactIsWholeCanBeResumedAndGoesWithItsJob(t *testing.T) {
 	}
 	outputs := []files.Output{{Task: 0, Op: "running"}, {Task: 1, Op: "ended", Kept: true}}
 	read := func(r files.ArtifactRequest) (text, version string, err error) {
-		a, err := s.OpenArtifact("j.1", outputs, r)
+		a, err := s.OpenArtifact(t.Context(), "j.1", outputs, r)
 		if err != nil {
 			return "", "", err
 		}

@@ -1,15 +1,13 @@
 package files
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 
 	"github.com/berth/berth/internal/model"
 )
@@ -61,23 +59,19 @@ type ArtifactRequest struct {
 
 // OpenArtifact fails with model.ErrNotFound unless the output has been kept, and
 // with model.ErrConflict if that version has been replaced.
-func (s *Service) OpenArtifact(allocation string, outputs []Output, r ArtifactRequest) (Artifact, error) {
+func (s *Service) OpenArtifact(ctx context.Context, allocation string, outputs []Output, r ArtifactRequest) (Artifact, error) {
 	notKept := model.Refuse(model.ErrNotFound, fmt.Errorf("no output of op %q has been kept; see `berth job get`", r.Op))
 	i := slices.IndexFunc(outputs, func(o Output) bool { return o.Op == r.Op && o.Kept })
 	if i < 0 {
 		return Artifact{}, notKept
 	}
-	f, err := os.Open(filepath.Join(string(s.artifacts), allocation, strconv.Itoa(outputs[i].Task)))
+	f, err := s.blobs.Open(ctx, artifactKey(allocation, outputs[i].Task))
 	if errors.Is(err, fs.ErrNotExist) {
 		return Artifact{}, notKept
 	} else if err != nil {
 		return Artifact{}, err
 	}
-	info, err := f.Stat()
-	if err != nil {
-		return Artifact{}, errors.Join(err, f.Close())
-	}
-	a := Artifact{ReadCloser: f, Size: info.Size(), Version: fmt.Sprintf("%s-%x", allocation, info.ModTime().UnixNano())}
+	a := Artifact{ReadCloser: f, Size: f.Size, Version: allocation + "-" + f.Version}
 	switch {
 	case r.Version != "" && r.Version != a.Version:
 		err = model.Refuse(model.ErrConflict, fmt.Errorf("op %q ran again while its output was being read; fetch it anew", r.Op))

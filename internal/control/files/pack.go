@@ -4,15 +4,17 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"io"
 	"io/fs"
 	"maps"
-	"os"
+	"slices"
 
 	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/store/blob"
 )
 
 // A pack holds many contents for the price of one flush. It has their bytes, then
@@ -24,24 +26,30 @@ const (
 	countSize  = 8
 	// indexEntrySize is that of an encoded content.
 	indexEntrySize = sha256.Size + 8
+	openPacks      = 8
 )
 
 var errMismatch = errors.New("the content does not match its digest")
 
 type packWriter struct {
-	file     *os.File
 	out      *bufio.Writer
 	buffer   []byte
 	contents []content
 	size     int64
 }
 
-func newPackWriter(tmp string) (*packWriter, error) {
-	f, err := os.CreateTemp(tmp, "pack")
-	if err != nil {
-		return nil, err
-	}
-	return &packWriter{file: f, out: bufio.NewWriterSize(f, bufferSize), buffer: make([]byte, bufferSize)}, nil
+// writePack stores the contents that fill adds. Nobody finds them until they are indexed.
+func (sp *space) writePack(ctx context.Context, fill func(*packWriter) error) (name string, contents []content, err error) {
+	name = rand.Text()
+	err = sp.blobs.Put(ctx, sp.key(packsDir, name), func(w io.Writer) error {
+		p := &packWriter{out: bufio.NewWriterSize(w, bufferSize), buffer: make([]byte, bufferSize)}
+		if err := fill(p); err != nil {
+			return err
+		}
+		contents = p.contents
+		return cmp.Or(binary.Write(p.out, binary.LittleEndian, contents), binary.Write(p.out, binary.LittleEndian, int64(len(contents))), p.out.Flush())
+	})
+	return name, contents, err
 }
 
 // add takes a content's bytes from r. After an error the pack is of no use.
@@ -58,35 +66,25 @@ func (p *packWriter) add(c content, r io.Reader) error {
 	return nil
 }
 
-// finish leaves the file whole and synced, and still open.
-func (p *packWriter) finish() error {
-	return errors.Join(binary.Write(p.out, binary.LittleEndian, p.contents), binary.Write(p.out, binary.LittleEndian, int64(len(p.contents))),
-		p.out.Flush(), p.file.Sync())
-}
-
-func readPackIndex(path string) ([]content, error) {
-	f, err := os.Open(path)
+func readPackIndex(ctx context.Context, blobs blob.Store, key string) ([]content, error) {
+	f, err := blobs.Open(ctx, key)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return nil, err
-	}
 	var count int64
-	end, each := info.Size()-countSize, int64(indexEntrySize)
+	end, each := f.Size-countSize, int64(indexEntrySize)
 	if end < 0 {
 		return nil, errDamaged
 	}
-	if err := binary.Read(io.NewSectionReader(f, end, countSize), binary.LittleEndian, &count); err != nil {
+	if err := decodeAt(f, end, &count); err != nil {
 		return nil, err
 	}
 	if count < 0 || count > min(end/each, model.MaxTreeEntries) {
 		return nil, errDamaged
 	}
 	contents, data := make([]content, count), end-count*each
-	if err := binary.Read(io.NewSectionReader(f, data, count*each), binary.LittleEndian, contents); err != nil {
+	if err := decodeAt(f, data, contents); err != nil {
 		return nil, err
 	}
 	for _, c := range contents {
@@ -98,67 +96,116 @@ func readPackIndex(path string) ([]content, error) {
 	return contents, nil
 }
 
-// A packReader keeps open the pack that it read last.
+func decodeAt[T *int64 | []content](r io.ReadSeeker, offset int64, into T) error {
+	if _, err := r.Seek(offset, io.SeekStart); err != nil {
+		return err
+	}
+	return binary.Read(r, binary.LittleEndian, into)
+}
+
+// A packReader keeps open the packs that it read last, since a tree that has been
+// edited alternates between an old pack and newer ones.
 type packReader struct {
 	space *space
-	name  string
-	file  *os.File
+	// open has the latest last.
+	open []openPack
+}
+
+type openPack struct {
+	name string
+	*blob.Blob
 }
 
 var errLost = errors.New("the server's copy is damaged or gone; run the job again, which sends it anew")
 
 // read lends use a content, and then verifies it. A damaged pack is given up, so
 // that it spoils no later job.
-func (p *packReader) read(c content, use func(io.Reader) error) error {
+func (p *packReader) read(ctx context.Context, c content, use func(io.Reader) error) error {
 	if c.Size == 0 {
 		return use(io.MultiReader())
 	}
-	offset, err := p.seek(c)
+	pack, err := p.seek(ctx, c)
 	if err != nil {
 		return err
 	}
 	hash := sha256.New()
-	data := io.TeeReader(io.NewSectionReader(p.file, offset, c.Size), hash)
+	data := io.TeeReader(io.LimitReader(pack, c.Size), hash)
 	if err = use(data); errors.Is(err, context.Canceled) {
 		return err
 	}
 	if _, restErr := io.Copy(io.Discard, data); restErr != nil || model.ContentID(hash.Sum(nil)) == c.ID {
 		return cmp.Or(err, restErr)
 	}
-	p.space.mu.Lock()
-	defer p.space.mu.Unlock()
-	return p.space.giveUpLocked(p.name)
+	p.space.abandon(pack.name)
+	return errLost
 }
 
-// seek opens a content's pack under the lock, which keeps it from being moved meanwhile.
-func (p *packReader) seek(c content) (offset int64, err error) {
+func (p *packReader) seek(ctx context.Context, c content) (openPack, error) {
 	sp := p.space
-	sp.mu.Lock()
-	defer sp.mu.Unlock()
-	at, ok := sp.contents[c]
-	if !ok {
-		return 0, errLost
+	at, here := sp.pin(c)
+	if !here {
+		return openPack{}, errLost
 	}
-	if at.pack != p.name {
-		f, err := os.Open(sp.path(packsDir, at.pack))
-		if errors.Is(err, fs.ErrNotExist) {
-			return 0, sp.giveUpLocked(at.pack)
-		} else if err != nil {
-			return 0, err
+	pack := openPack{name: at.pack}
+	if i := slices.IndexFunc(p.open, func(o openPack) bool { return o.name == at.pack }); i >= 0 {
+		sp.unpin(at.pack) // it has a pin already
+		pack = p.open[i]
+		p.open = slices.Delete(p.open, i, i+1)
+	} else {
+		var err error
+		if pack.Blob, err = sp.blobs.Open(ctx, sp.key(packsDir, at.pack)); err != nil {
+			defer sp.unpin(at.pack)
+			if errors.Is(err, fs.ErrNotExist) {
+				sp.abandon(at.pack)
+				err = errLost
+			}
+			return pack, err
 		}
-		p.close()
-		p.name, p.file = at.pack, f
 	}
-	return at.offset, nil
+	if p.open = append(p.open, pack); len(p.open) > openPacks {
+		p.closeOldest()
+	}
+	_, err := pack.Seek(at.offset, io.SeekStart)
+	return pack, err
 }
 
-func (sp *space) giveUpLocked(pack string) error {
-	maps.DeleteFunc(sp.contents, func(_ content, at location) bool { return at.pack == pack })
-	return errors.Join(errLost, remove(sp.path(packsDir, pack)))
+func (p *packReader) closeOldest() {
+	_ = p.open[0].Close()
+	p.space.unpin(p.open[0].name)
+	p.open = p.open[1:]
 }
 
 func (p *packReader) close() {
-	if p.file != nil {
-		_ = p.file.Close()
+	for len(p.open) > 0 {
+		p.closeOldest()
 	}
+}
+
+// pin finds a content, and keeps its pack from being deleted until unpin.
+func (sp *space) pin(c content) (at location, here bool) {
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
+	if at, here = sp.contents[c]; here {
+		sp.readers[at.pack]++
+	}
+	return at, here
+}
+
+func (sp *space) unpin(pack string) {
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
+	if sp.readers[pack]--; sp.readers[pack] == 0 {
+		delete(sp.readers, pack)
+		if sp.littered {
+			sp.wake()
+		}
+	}
+}
+
+// abandon forgets what is in a pack, and leaves that to the collector.
+func (sp *space) abandon(pack string) {
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
+	maps.DeleteFunc(sp.contents, func(_ content, at location) bool { return at.pack == pack })
+	sp.littered = true
 }

@@ -9,12 +9,7 @@ package files
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 
@@ -22,56 +17,57 @@ import (
 	"github.com/berth/berth/internal/store/blob"
 )
 
-// A Service has a directory with
+const uploadsDir, artifactsDir = "uploads", "artifacts"
+
+// A Service has the blobs
 //
-//	uploads/NAMESPACE/trees/DIGEST  a tree, last used at the file's time
-//	uploads/NAMESPACE/packs/NAME    contents
-//	uploads/NAMESPACE/claims/JOB    the digests of a job's trees
-//	artifacts/ALLOCATION/TASK       a tar
-//	tmp/                            uploads under way
+//	uploads/NAMESPACE/trees/DIGEST       a tree
+//	uploads/NAMESPACE/packs/NAME         contents
+//	uploads/NAMESPACE/claims/DIGEST.JOB  empty: the job needs the tree
+//	artifacts/ALLOCATION/TASK            a tar
 type Service struct {
-	dir       string
-	artifacts blob.Dir
+	blobs blob.Store
 	// dropped wakes the collector.
 	dropped chan struct{}
+	// still is locked by the collector, and read-locked by those who hold it off.
+	still sync.RWMutex
+	// surveyed says that spaces has every namespace with uploads. It is the collector's.
+	surveyed bool
 
 	mu     sync.Mutex // guards spaces
 	spaces map[string]*space
 }
 
-// Open returns the service for a directory, and clears the uploads that a crash cut.
-func Open(dir string) (*Service, error) {
-	s := &Service{dir: dir, artifacts: blob.Dir(filepath.Join(dir, "artifacts")), dropped: make(chan struct{}, 1), spaces: map[string]*space{}}
-	if err := os.RemoveAll(s.tmp()); err != nil {
-		return nil, err
-	}
-	return s, errors.Join(makeDir(s.tmp()), makeDir(s.uploads()), makeDir(string(s.artifacts)))
+// New returns the service for a store, in which no other may write from now on.
+func New(blobs blob.Store) *Service {
+	return &Service{blobs: blobs, dropped: make(chan struct{}, 1), spaces: map[string]*space{}}
 }
 
-func (s *Service) tmp() string     { return filepath.Join(s.dir, "tmp") }
-func (s *Service) uploads() string { return filepath.Join(s.dir, "uploads") }
-
 // space loads a namespace's uploads when they are first needed.
-func (s *Service) space(namespace string) (*space, error) {
-	if !filepath.IsLocal(namespace) || strings.ContainsAny(namespace, "/.") {
+func (s *Service) space(ctx context.Context, namespace string) (*space, error) {
+	if namespace == "" || strings.ContainsAny(namespace, "/.") {
 		return nil, model.Refuse(model.ErrInvalid, fmt.Errorf("%q is not the name of a namespace", namespace))
 	}
+	sp := s.spaceOf(namespace)
+	if err := sp.load(ctx); err != nil {
+		return nil, fmt.Errorf("open the uploads of namespace %s: %w", namespace, err)
+	}
+	return sp, nil
+}
+
+func (s *Service) spaceOf(namespace string) *space {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.spaces[namespace] == nil {
-		sp, err := openSpace(filepath.Join(s.uploads(), namespace), s.tmp())
-		if err != nil {
-			return nil, fmt.Errorf("open the uploads of namespace %s: %w", namespace, err)
-		}
-		s.spaces[namespace] = sp
+		s.spaces[namespace] = &space{blobs: s.blobs, dir: uploadsDir + "/" + namespace, wake: s.wake}
 	}
-	return s.spaces[namespace], nil
+	return s.spaces[namespace]
 }
 
 // Claim checks the mounts of a job that is about to be admitted, and keeps its
 // trees until Drop. It fails with model.ErrInvalid for a faulty mount, and with
 // model.ErrConflict for a tree that is not wholly here.
-func (s *Service) Claim(_ context.Context, job model.Job, mounts []model.Mount) error {
+func (s *Service) Claim(ctx context.Context, job model.Job, mounts []model.Mount) error {
 	var trees []string
 	for _, m := range mounts {
 		switch m.Kind {
@@ -86,14 +82,14 @@ func (s *Service) Claim(_ context.Context, job model.Job, mounts []model.Mount) 
 	if len(trees) == 0 {
 		return nil
 	}
-	sp, err := s.space(job.Namespace)
+	sp, err := s.space(ctx, job.Namespace)
 	if err != nil {
 		return err
 	}
 	sp.collecting.RLock()
 	defer sp.collecting.RUnlock()
 	for _, digest := range trees {
-		entries, err := sp.useTree(digest)
+		entries, err := sp.useTree(ctx, digest)
 		if err != nil {
 			return err
 		}
@@ -101,91 +97,47 @@ func (s *Service) Claim(_ context.Context, job model.Job, mounts []model.Mount) 
 			return model.Refuse(model.ErrConflict, fmt.Errorf("the content of %q has not been uploaded; send the files again", entries[missing[0]].Name))
 		}
 	}
-	err = blob.WriteFile(sp.path(claimsDir, job.ID), func(w io.Writer) error {
-		_, err := io.WriteString(w, strings.Join(trees, "\n"))
-		return err
-	})
-	if err == nil {
-		sp.expect(-1, trees...)
-	}
-	return err
+	return sp.claim(ctx, job.ID, trees)
 }
 
 // Unclaim is for a job that was refused after all. Its trees stay for the next try.
-func (s *Service) Unclaim(job model.Job) error { return remove(s.claimPath(job)) }
-
-func (s *Service) claimPath(job model.Job) string {
-	return filepath.Join(s.uploads(), job.Namespace, claimsDir, job.ID)
+func (s *Service) Unclaim(ctx context.Context, job model.Job) error {
+	ctx = context.WithoutCancel(ctx) // the refusal may be that the caller has gone
+	sp, err := s.space(ctx, job.Namespace)
+	if err != nil {
+		return err
+	}
+	return sp.unclaim(ctx, job.ID)
 }
 
 // Drop removes a job's artifacts, and has the trees collected that no other job
 // claims or is about to. It may be repeated.
-func (s *Service) Drop(job model.Job) error {
+func (s *Service) Drop(ctx context.Context, job model.Job) error {
 	for _, allocation := range job.Allocations {
-		if err := s.artifacts.Delete(allocation); err != nil {
+		if err := s.blobs.DeleteAll(ctx, artifactsDir+"/"+allocation); err != nil {
 			return err
 		}
 	}
-	trees, err := readClaim(s.claimPath(job))
-	if err != nil || len(trees) == 0 {
-		return err
-	}
-	sp, err := s.space(job.Namespace)
+	sp, err := s.space(ctx, job.Namespace)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(sp.expire(trees), s.Unclaim(job)); err != nil {
-		return err
+	trees := sp.claimed(job.ID)
+	if len(trees) == 0 {
+		return nil
 	}
+	sp.expire(trees)
+	defer s.wake()
+	return sp.unclaim(ctx, job.ID)
+}
+
+func (s *Service) wake() {
 	select {
 	case s.dropped <- struct{}{}:
 	default:
 	}
-	return nil
 }
 
-func remove(path string) error {
-	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
-
-// makeDir is a durable os.MkdirAll.
-func makeDir(dir string) error {
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if err := makeDir(filepath.Dir(dir)); err != nil {
-		return err
-	}
-	if err := os.Mkdir(dir, 0o700); err != nil {
-		return err
-	}
-	return syncDir(filepath.Dir(dir))
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
-}
-
-// publish closes a temporary file and gives it its name, durably.
-func publish(f *os.File, path string) error {
-	if err := errors.Join(f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(f.Name(), path); err != nil {
-		return err
-	}
-	return syncDir(filepath.Dir(path))
-}
-
-// discard removes a temporary file, unless it has been published.
-func discard(f *os.File) {
-	_ = f.Close()
-	_ = os.Remove(f.Name())
+func artifactKey(allocation string, task int) string {
+	return fmt.Sprintf("%s/%s/%d", artifactsDir, allocation, task)
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
@@ -27,18 +26,14 @@ func (s session) ReadTree(ctx context.Context, allocation, tree string, each fun
 	if err != nil {
 		return err
 	}
-	sp, err := s.service.space(a.Namespace)
+	sp, err := s.service.space(ctx, a.Namespace)
 	if err != nil {
 		return err
 	}
-	claimed, err := readClaim(sp.path(claimsDir, a.Owner))
-	if err != nil {
-		return err
-	}
-	if !slices.Contains(claimed, tree) {
+	if !slices.Contains(sp.claimed(a.Owner), tree) {
 		return model.Refuse(model.ErrNotFound, fmt.Errorf("job %s has no tree %s", a.Owner, tree))
 	}
-	entries, err := readTree(sp.path(treesDir, tree))
+	entries, err := sp.readTree(ctx, tree)
 	if err != nil {
 		return err
 	}
@@ -48,7 +43,7 @@ func (s session) ReadTree(ctx context.Context, allocation, tree string, each fun
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		err := packs.read(contentOf(e), func(data io.Reader) error { return each(e, contextReader{ctx, data}) })
+		err := packs.read(ctx, contentOf(e), func(data io.Reader) error { return each(e, contextReader{ctx, data}) })
 		if err != nil {
 			return fmt.Errorf("copy %q: %w", e.Name, err)
 		}
@@ -60,8 +55,8 @@ func (s session) PutArtifact(ctx context.Context, allocation string, task int, w
 	if _, err := s.own(allocation); err != nil {
 		return err
 	}
-	return s.service.artifacts.Put(allocation, strconv.Itoa(task), func(w io.Writer) error {
-		buffered := bufio.NewWriterSize(contextWriter{ctx, w}, bufferSize)
+	return s.service.blobs.Put(ctx, artifactKey(allocation, task), func(w io.Writer) error {
+		buffered := bufio.NewWriterSize(w, bufferSize)
 		if err := write(buffered); err != nil {
 			return err
 		}
@@ -69,28 +64,15 @@ func (s session) PutArtifact(ctx context.Context, allocation string, task int, w
 	})
 }
 
-// A contextReader and a contextWriter end a long transfer with their context.
-type (
-	contextReader struct {
-		ctx context.Context
-		r   io.Reader
-	}
-	contextWriter struct {
-		ctx context.Context
-		w   io.Writer
-	}
-)
+// A contextReader ends a long transfer with its context.
+type contextReader struct {
+	ctx context.Context
+	r   io.Reader
+}
 
 func (c contextReader) Read(p []byte) (int, error) {
 	if err := c.ctx.Err(); err != nil {
 		return 0, err
 	}
 	return c.r.Read(p)
-}
-
-func (c contextWriter) Write(p []byte) (int, error) {
-	if err := c.ctx.Err(); err != nil {
-		return 0, err
-	}
-	return c.w.Write(p)
 }

@@ -1,31 +1,61 @@
 package files
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"path/filepath"
+	"path"
 	"strings"
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/store/blob"
 )
 
-const treesDir, packsDir, claimsDir = "trees", "packs", "claims"
+const (
+	treesDir, packsDir, claimsDir = "trees", "packs", "claims"
+	// indexReaders is how many packs are read at once when a space is loaded.
+	indexReaders = 16
+)
 
-// A space is the uploads of one namespace.
+// A space is the uploads of one namespace. It lists its blobs once, and from then
+// on knows what it has: only the active server writes there.
 type space struct {
-	dir, tmp string
+	blobs blob.Store
+	dir   string
+	// wake asks for a collection.
+	wake func()
+
+	loading sync.Mutex // guards loaded
+	loaded  bool
 	// collecting is read-locked by whoever finds that something is here and marks
 	// it as used, so that it is not collected in between.
 	collecting sync.RWMutex
 
 	mu       sync.Mutex // guards the fields below
 	contents map[content]location
+	// packs has sizes, and readers counts who has each open.
+	packs   map[string]int64
+	readers map[string]int
+	// littered says that there may be packs to which no content leads.
+	littered bool
+	// trees has the time of each one's last use.
+	trees  map[string]time.Time
+	claims map[string]claim
 	// expected counts the uploads of each tree that no job has claimed yet.
 	expected map[string]int
+}
+
+// A claim is a job's hold on its trees.
+type claim struct {
+	trees []string
+	at    time.Time
+	// admitted is set once the job has been seen to exist.
+	admitted bool
 }
 
 // A content has its size in its identity, so that no tree can give it another.
@@ -41,28 +71,50 @@ type location struct {
 	offset int64
 }
 
-func openSpace(dir, tmp string) (*space, error) {
-	sp := &space{dir: dir, tmp: tmp, contents: map[content]location{}, expected: map[string]int{}}
-	if err := errors.Join(makeDir(sp.path(treesDir)), makeDir(sp.path(packsDir)), makeDir(sp.path(claimsDir))); err != nil {
-		return nil, err
+func (sp *space) key(dir, name string) string { return sp.dir + "/" + dir + "/" + name }
+
+func (sp *space) claimKey(job, digest string) string { return sp.key(claimsDir, digest+"."+job) }
+
+func (sp *space) load(ctx context.Context) error {
+	sp.loading.Lock()
+	defer sp.loading.Unlock()
+	if sp.loaded {
+		return nil
 	}
-	// A server that was killed may have named a pack and not yet made that durable.
-	if err := syncDir(sp.path(packsDir)); err != nil {
-		return nil, err
-	}
-	packs, err := os.ReadDir(sp.path(packsDir))
-	for _, pack := range packs {
-		// A damaged pack counts as empty: its contents are asked for again.
-		if contents, err := readPackIndex(sp.path(packsDir, pack.Name())); err == nil {
-			sp.index(pack.Name(), contents)
-		} else if !errors.Is(err, errDamaged) {
-			return nil, err
+	sp.contents, sp.packs, sp.readers, sp.littered = map[content]location{}, map[string]int64{}, map[string]int{}, true
+	sp.trees, sp.claims, sp.expected = map[string]time.Time{}, map[string]claim{}, map[string]int{}
+	var packs []string
+	for info, err := range sp.blobs.List(ctx, sp.dir) {
+		if err != nil {
+			return err
+		}
+		switch name := path.Base(info.Key); path.Base(path.Dir(info.Key)) {
+		case treesDir:
+			sp.trees[name] = info.Modified
+		case claimsDir:
+			digest, job, _ := strings.Cut(name, ".")
+			sp.claims[job] = claim{trees: append(sp.claims[job].trees, digest), at: info.Modified}
+		case packsDir:
+			packs = append(packs, name)
 		}
 	}
-	return sp, err
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(indexReaders)
+	for _, pack := range packs {
+		group.Go(func() error {
+			// A damaged pack counts as empty: its contents are asked for again.
+			contents, err := readPackIndex(ctx, sp.blobs, sp.key(packsDir, pack))
+			if err != nil && !errors.Is(err, errDamaged) && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+			sp.index(pack, contents)
+			return nil
+		})
+	}
+	err := group.Wait()
+	sp.loaded = err == nil
+	return err
 }
-
-func (sp *space) path(parts ...string) string { return filepath.Join(sp.dir, filepath.Join(parts...)) }
 
 // index makes a pack the place to read its contents from.
 func (sp *space) index(pack string, contents []content) {
@@ -73,24 +125,28 @@ func (sp *space) index(pack string, contents []content) {
 		sp.contents[c] = location{pack, offset}
 		offset += c.Size
 	}
-}
-
-func (sp *space) locate(c content) (location, bool) {
-	sp.mu.Lock()
-	defer sp.mu.Unlock()
-	at, ok := sp.contents[c]
-	return at, ok
+	sp.packs[pack] = offset + int64(len(contents))*indexEntrySize + countSize
 }
 
 // missing returns an entry for each content that is not here. Empty ones never are.
 func (sp *space) missing(entries []model.TreeEntry) (indexes []int) {
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
 	listed := map[content]bool{}
 	for i, e := range entries {
-		if _, here := sp.locate(contentOf(e)); e.Size > 0 && !here && !listed[contentOf(e)] {
+		if _, here := sp.contents[contentOf(e)]; e.Size > 0 && !here && !listed[contentOf(e)] {
 			listed[contentOf(e)], indexes = true, append(indexes, i)
 		}
 	}
 	return indexes
+}
+
+// addTree notes a tree that has just been stored for a job to come.
+func (sp *space) addTree(digest string) {
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
+	sp.trees[digest] = time.Now()
+	sp.expected[digest]++
 }
 
 // touchTree puts off a tree's collection.
@@ -98,52 +154,65 @@ func (sp *space) touchTree(digest string) error {
 	if !isDigest(digest) {
 		return model.Refuse(model.ErrInvalid, fmt.Errorf("%.100q is not the digest of a tree", digest))
 	}
-	now := time.Now()
-	err := os.Chtimes(sp.path(treesDir, digest), now, now)
-	if errors.Is(err, fs.ErrNotExist) {
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
+	if _, here := sp.trees[digest]; !here {
 		return model.Refuse(model.ErrConflict, fmt.Errorf("the server has no tree %s; send the files again", digest))
 	}
-	return err
+	sp.trees[digest] = time.Now()
+	return nil
 }
 
 // useTree touches a tree and reads it.
-func (sp *space) useTree(digest string) ([]model.TreeEntry, error) {
+func (sp *space) useTree(ctx context.Context, digest string) ([]model.TreeEntry, error) {
 	if err := sp.touchTree(digest); err != nil {
 		return nil, err
 	}
-	return readTree(sp.path(treesDir, digest))
+	return sp.readTree(ctx, digest)
 }
 
-func (sp *space) expect(change int, trees ...string) {
+func (sp *space) claimed(job string) []string {
 	sp.mu.Lock()
 	defer sp.mu.Unlock()
+	return sp.claims[job].trees
+}
+
+func (sp *space) claim(ctx context.Context, job string, trees []string) error {
+	sp.mu.Lock()
+	sp.claims[job] = claim{trees: trees, at: time.Now()} // first, so that half a claim is collected too
 	for _, digest := range trees {
-		if sp.expected[digest] += change; sp.expected[digest] <= 0 {
+		if sp.expected[digest]--; sp.expected[digest] <= 0 {
 			delete(sp.expected, digest)
 		}
 	}
-}
-
-// expire leaves it to claims alone to keep trees, except those that a job is expected for.
-func (sp *space) expire(trees []string) error {
-	sp.mu.Lock()
-	defer sp.mu.Unlock()
+	sp.mu.Unlock()
 	for _, digest := range trees {
-		if sp.expected[digest] > 0 {
-			continue
-		}
-		if err := os.Chtimes(sp.path(treesDir, digest), time.Time{}, time.Unix(1, 0)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := blob.PutBytes(ctx, sp.blobs, sp.claimKey(job, digest), nil); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// readClaim returns the digests of a job's trees.
-func readClaim(path string) ([]string, error) {
-	text, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+func (sp *space) unclaim(ctx context.Context, job string) error {
+	for _, digest := range sp.claimed(job) {
+		if err := sp.blobs.Delete(ctx, sp.claimKey(job, digest)); err != nil {
+			return err
+		}
 	}
-	return strings.Fields(string(text)), err
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
+	delete(sp.claims, job)
+	return nil
+}
+
+// expire leaves it to claims alone to keep trees, except those that a job is expected for.
+func (sp *space) expire(trees []string) {
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
+	for _, digest := range trees {
+		if _, here := sp.trees[digest]; here && sp.expected[digest] == 0 {
+			sp.trees[digest] = time.Time{}
+		}
+	}
 }

@@ -2,18 +2,18 @@ package files
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/store/blob"
 )
 
 // A stored tree is treeMagic and then, for each entry, a treeRecord with the name
@@ -52,14 +52,14 @@ func encodeTree(entries []model.TreeEntry) (tree []byte, err error) {
 	return tree, nil
 }
 
-func readTree(path string) (entries []model.TreeEntry, err error) {
-	tree, err := os.ReadFile(path)
+func (sp *space) readTree(ctx context.Context, digest string) (entries []model.TreeEntry, err error) {
+	tree, err := blob.ReadAll(ctx, sp.blobs, sp.key(treesDir, digest))
 	if err != nil {
 		return nil, err
 	}
-	damaged := fmt.Errorf("read %s: %w", path, errDamaged)
+	damaged := fmt.Errorf("read tree %s: %w", digest, errDamaged)
 	rest, ok := bytes.CutPrefix(tree, []byte(treeMagic))
-	if !ok || digestOf(tree) != filepath.Base(path) {
+	if !ok || digestOf(tree) != digest {
 		return nil, damaged
 	}
 	for len(rest) > 0 {

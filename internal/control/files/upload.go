@@ -1,21 +1,21 @@
 package files
 
 import (
-	"crypto/rand"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
-	"os"
 
 	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/store/blob"
 )
 
 // PutTree stores a tree's names. It returns its digest, and the index of an entry
 // for each content that the namespace lacks. It fails with model.ErrInvalid at the
 // first entry that is malformed or past a limit.
-func (s *Service) PutTree(namespace string, tree iter.Seq2[model.TreeEntry, error]) (digest string, missing []int, err error) {
-	sp, err := s.space(namespace)
+func (s *Service) PutTree(ctx context.Context, namespace string, tree iter.Seq2[model.TreeEntry, error]) (digest string, missing []int, err error) {
+	sp, err := s.space(ctx, namespace)
 	if err != nil {
 		return "", nil, err
 	}
@@ -39,34 +39,26 @@ func (s *Service) PutTree(namespace string, tree iter.Seq2[model.TreeEntry, erro
 	if err != nil {
 		return "", nil, err
 	}
-	f, err := os.CreateTemp(s.tmp(), "tree")
-	if err != nil {
-		return "", nil, err
-	}
-	defer discard(f)
-	if _, err := f.Write(encoded); err != nil {
-		return "", nil, err
-	}
 	digest = digestOf(encoded)
 	sp.collecting.RLock()
 	defer sp.collecting.RUnlock()
-	sp.expect(1, digest)
-	if err := publish(f, sp.path(treesDir, digest)); err != nil {
+	if err := blob.PutBytes(ctx, s.blobs, sp.key(treesDir, digest), encoded); err != nil {
 		return "", nil, err
 	}
+	sp.addTree(digest)
 	return digest, sp.missing(entries), nil
 }
 
 // PutContents durably stores the contents of some of a tree's entries, which r has
 // one after another. It fails with model.ErrInvalid if they do not match. The packs
 // that were full by the time of a failure are kept.
-func (s *Service) PutContents(namespace, digest string, indexes []int, r io.Reader) error {
-	sp, err := s.space(namespace)
+func (s *Service) PutContents(ctx context.Context, namespace, digest string, indexes []int, r io.Reader) error {
+	sp, err := s.space(ctx, namespace)
 	if err != nil {
 		return err
 	}
 	sp.collecting.RLock()
-	entries, err := sp.useTree(digest)
+	entries, err := sp.useTree(ctx, digest)
 	sp.collecting.RUnlock()
 	if err != nil {
 		return err
@@ -80,7 +72,7 @@ func (s *Service) PutContents(namespace, digest string, indexes []int, r io.Read
 		listed[i], files = true, append(files, entries[i])
 	}
 	for len(files) > 0 {
-		if files, err = sp.putPack(digest, files, r); err != nil {
+		if files, err = sp.putPack(ctx, digest, files, r); err != nil {
 			return err
 		}
 	}
@@ -93,37 +85,26 @@ func (s *Service) PutContents(namespace, digest string, indexes []int, r io.Read
 }
 
 // putPack stores as many files as fit in a pack, and returns the others.
-func (sp *space) putPack(digest string, files []model.TreeEntry, r io.Reader) ([]model.TreeEntry, error) {
-	p, err := newPackWriter(sp.tmp)
-	if err != nil {
-		return nil, err
-	}
-	defer discard(p.file)
-	for ; len(files) > 0 && (p.size == 0 || p.size+files[0].Size <= packSize); files = files[1:] {
-		if err := p.add(contentOf(files[0]), r); errors.Is(err, errMismatch) {
-			return nil, model.Refuse(model.ErrInvalid, fmt.Errorf("%q: %w; if it changed while it was sent, try again", files[0].Name, err))
-		} else if err != nil {
-			return nil, fmt.Errorf("store %q: %w", files[0].Name, err)
+func (sp *space) putPack(ctx context.Context, digest string, files []model.TreeEntry, r io.Reader) ([]model.TreeEntry, error) {
+	name, contents, err := sp.writePack(ctx, func(p *packWriter) error {
+		for ; len(files) > 0 && (p.size == 0 || p.size+files[0].Size <= packSize); files = files[1:] {
+			if err := p.add(contentOf(files[0]), r); errors.Is(err, errMismatch) {
+				return model.Refuse(model.ErrInvalid, fmt.Errorf("%q: %w; if it changed while it was sent, try again", files[0].Name, err))
+			} else if err != nil {
+				return fmt.Errorf("store %q: %w", files[0].Name, err)
+			}
 		}
-	}
-	if err := p.finish(); err != nil {
+		return nil
+	})
+	if err != nil {
 		return nil, err
 	}
 	sp.collecting.RLock()
 	defer sp.collecting.RUnlock()
-	// A pack is made only for a tree that is here, whose collection then finds it.
+	// A pack is kept only for a tree that is here, whose collection then finds it.
 	if err := sp.touchTree(digest); err != nil {
-		return nil, err
+		return nil, errors.Join(err, sp.blobs.Delete(ctx, sp.key(packsDir, name)))
 	}
-	return files, sp.adopt(p)
-}
-
-// adopt puts a finished pack to use.
-func (sp *space) adopt(p *packWriter) error {
-	name := rand.Text()
-	if err := publish(p.file, sp.path(packsDir, name)); err != nil {
-		return err
-	}
-	sp.index(name, p.contents)
-	return nil
+	sp.index(name, contents)
+	return files, nil
 }

@@ -122,11 +122,11 @@ func (s *Service) Delete(ctx context.Context, id string, force bool) (string, er
 		return "", err
 	}
 	// Files and logs go first: after a crash the job is still listed and can be deleted again.
-	if err := s.Files.Drop(job); err != nil {
+	if err := s.Files.Drop(ctx, job); err != nil {
 		return "", err
 	}
 	for _, allocation := range job.Allocations {
-		if err := s.Nodes.DeleteLogs(allocation); err != nil {
+		if err := s.Nodes.DeleteLogs(ctx, allocation); err != nil {
 			return "", err
 		}
 	}

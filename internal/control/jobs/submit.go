@@ -55,7 +55,7 @@ func (s *Service) Submit(ctx context.Context, sub Submission) (id string, warnin
 		return "", nil, err
 	}
 	if err := s.admit(ctx, job, compiled); err != nil {
-		return "", nil, errors.Join(err, s.Files.Unclaim(job))
+		return "", nil, errors.Join(err, s.Files.Unclaim(ctx, job))
 	}
 	return job.ID, compiled.Warnings, nil
 }

@@ -19,11 +19,11 @@ import (
 // holderPause is the time between looks for a node that has a log.
 const holderPause = 250 * time.Millisecond
 
-func (s *session) PutLog(_ context.Context, allocation string, task int, log iter.Seq2[model.LogChunk, error]) error {
+func (s *session) PutLog(ctx context.Context, allocation string, task int, log iter.Seq2[model.LogChunk, error]) error {
 	if _, err := s.own(allocation); err != nil {
 		return err
 	}
-	return s.registry.Logs.Put(allocation, strconv.Itoa(task), func(file io.Writer) error {
+	return s.registry.Blobs.Put(ctx, logKey(allocation, task), func(file io.Writer) error {
 		w := bufio.NewWriterSize(file, 64<<10)
 		var frame []byte
 		for chunk, err := range log {
@@ -62,7 +62,7 @@ func (r *Registry) ReadLog(ctx context.Context, a model.Allocation, request mode
 				return
 			}
 		}
-		if err := r.readStored(a.ID, request.Task, request.Offset, yield); err != nil {
+		if err := r.readStored(ctx, a.ID, request.Task, request.Offset, yield); err != nil {
 			yield(model.LogChunk{}, err)
 		}
 	}
@@ -115,8 +115,8 @@ func (r *Registry) HoldLogs(a model.Allocation) (release func()) {
 	return node.HoldLogs(a.ID)
 }
 
-func (r *Registry) readStored(allocation string, task int, offset int64, yield func(model.LogChunk, error) bool) error {
-	stored, err := r.Logs.Open(allocation, strconv.Itoa(task))
+func (r *Registry) readStored(ctx context.Context, allocation string, task int, offset int64, yield func(model.LogChunk, error) bool) error {
+	stored, err := r.Blobs.Open(ctx, logKey(allocation, task))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // empty logs are not kept
 	}
@@ -136,6 +136,10 @@ func (r *Registry) readStored(allocation string, task int, offset int64, yield f
 }
 
 // DeleteLogs removes the server's copy of an allocation's logs.
-func (r *Registry) DeleteLogs(allocation string) error {
-	return r.Logs.Delete(allocation)
+func (r *Registry) DeleteLogs(ctx context.Context, allocation string) error {
+	return r.Blobs.DeleteAll(ctx, logsOf(allocation))
 }
+
+func logsOf(allocation string) string { return "logs/" + allocation }
+
+func logKey(allocation string, task int) string { return logsOf(allocation) + "/" + strconv.Itoa(task) }

@@ -29,8 +29,8 @@ const pingPatience = 3 * time.Second
 type Config struct {
 	Ledger *ledger.Ledger
 	Store  *store.Store
-	// Logs keeps the logs of finished tasks.
-	Logs    blob.Dir
+	// Blobs keeps the logs of finished tasks, among other things.
+	Blobs   blob.Store
 	Files   *files.Service
 	Ingress model.Ingress
 	// Own is the name of the node inside this server, if it has one.

@@ -63,11 +63,8 @@ func connect(t *testing.T, node link.Node) (*Registry, link.Session) {
 			t.Error(err)
 		}
 	})
-	uploads, err := files.Open(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
-	r := NewRegistry(Config{Ledger: l, Logs: blob.Dir(t.TempDir()), Files: uploads, Grace: time.Hour, Log: slog.New(slog.DiscardHandler)})
+	uploads := files.New(blob.Dir(t.TempDir()))
+	r := NewRegistry(Config{Ledger: l, Blobs: blob.Dir(t.TempDir()), Files: uploads, Grace: time.Hour, Log: slog.New(slog.DiscardHandler)})
 	var watchdog sync.WaitGroup
 	watchdog.Go(func() { _ = r.Run(t.Context()) })
 	t.Cleanup(watchdog.Wait)

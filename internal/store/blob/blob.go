@@ -1,64 +1,91 @@
-// Package blob keeps what is too large for the database, such as the logs of
-// finished tasks. A blob is there whole and durably, or not at all.
+// Package blob keeps what is too large for the database: finished logs, artifacts,
+// uploads and imported images. A blob is there whole and durably, or not at all.
+// The store is a directory, or an S3 bucket that several servers share.
 package blob
 
 import (
-	"errors"
+	"context"
+	"fmt"
 	"io"
-	"os"
-	"path/filepath"
+	"io/fs"
+	"iter"
+	"strings"
+	"time"
 )
 
-// A Dir is a directory of blobs, in groups that are deleted as one. Group and
-// blob names must be plain file names.
-type Dir string
+// A Store has blobs by key. A key is a path such as "logs/ID/0", whose first part
+// says what owns it. No part starts with a dot, and no key is the directory of another.
+type Store interface {
+	// Put stores what content writes, in bounded memory, and replaces any blob of
+	// that key. If content fails, nothing changes and its error is returned.
+	Put(ctx context.Context, key string, content func(io.Writer) error) error
+	// Open opens a blob, which can be read while ctx lasts. The error matches
+	// fs.ErrNotExist if there is none. Reading may fail if the blob is replaced or
+	// deleted meanwhile, but never mixes two versions.
+	Open(ctx context.Context, key string) (*Blob, error)
+	// List yields the blobs at any depth below a directory, in no promised order.
+	// The empty directory is the whole store.
+	List(ctx context.Context, dir string) iter.Seq2[Info, error]
+	// Delete removes a blob, if it exists.
+	Delete(ctx context.Context, key string) error
+	// DeleteAll removes the blobs below a directory, if there are any.
+	DeleteAll(ctx context.Context, dir string) error
+	// Tidy frees what was left by Puts that a crash cut. None may be under way.
+	Tidy(ctx context.Context) error
+	// String says where the store is, without credentials.
+	String() string
+}
 
-// Put stores what content writes, replacing any blob of that name.
-func (d Dir) Put(group, name string, content func(io.Writer) error) error {
-	dir := filepath.Join(string(d), group)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+// Info describes a blob.
+type Info struct {
+	Key  string
+	Size int64
+	// Modified is the time of its Put by the store's clock, which may count whole seconds.
+	Modified time.Time
+}
+
+// A Blob is open for reading. Reading straight on is cheap; a Seek may cost a request.
+type Blob struct {
+	io.ReadSeekCloser
+	Info
+	// Version differs between blobs that have had the same key and other contents.
+	Version string
+}
+
+// PutBytes stores a small blob.
+func PutBytes(ctx context.Context, s Store, key string, data []byte) error {
+	return s.Put(ctx, key, func(w io.Writer) error {
+		_, err := w.Write(data)
 		return err
-	}
-	if err := WriteFile(filepath.Join(dir, name), content); err != nil {
-		return err
-	}
-	return syncDir(string(d))
+	})
 }
 
-// Open opens a blob. The error matches fs.ErrNotExist if there is none.
-func (d Dir) Open(group, name string) (io.ReadCloser, error) {
-	return os.Open(filepath.Join(string(d), group, name))
-}
-
-// Delete removes a group, if it exists.
-func (d Dir) Delete(group string) error {
-	return os.RemoveAll(filepath.Join(string(d), group))
-}
-
-// WriteFile replaces a private file atomically and durably. The temporary name
-// is fixed, so that writing again clears what a crash left.
-func WriteFile(path string, content func(io.Writer) error) error {
-	partial := path + ".partial"
-	f, err := os.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+// ReadAll reads a small blob.
+func ReadAll(ctx context.Context, s Store, key string) ([]byte, error) {
+	b, err := s.Open(ctx, key)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if err = content(f); err == nil {
-		err = f.Sync()
-	}
-	if err := errors.Join(err, f.Close()); err != nil {
-		return errors.Join(err, os.Remove(partial))
-	}
-	if err := os.Rename(partial, path); err != nil {
-		return err
-	}
-	return syncDir(filepath.Dir(path))
+	defer b.Close()
+	return io.ReadAll(b)
 }
 
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
+func checkKey(key string) error {
+	if !fs.ValidPath(key) || strings.Contains("/"+key, "/.") {
+		return fmt.Errorf("%.200q is not the key of a blob: %w", key, fs.ErrInvalid)
 	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return nil
+}
+
+// A contextWriter ends a long Put with its context.
+type contextWriter struct {
+	ctx context.Context
+	w   io.Writer
+}
+
+func (c contextWriter) Write(p []byte) (int, error) {
+	if err := c.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return c.w.Write(p)
 }
