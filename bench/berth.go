@@ -19,6 +19,7 @@ type server struct {
 }
 
 type serverStatus struct {
+	URL         string
 	Allocations int
 	Nodes       []struct{ Runtime string }
 }

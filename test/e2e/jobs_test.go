@@ -86,6 +86,7 @@ type resources struct {
 // jobInfo is what `berth job get` prints.
 type jobInfo struct {
 	ID, Name, State, Reason string
+	Node                    string
 	ExitCode                *int `json:"exit_code"`
 	Attempts                int
 	CreatedAt               time.Time `json:"created_at"`

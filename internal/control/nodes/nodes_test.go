@@ -177,3 +177,31 @@ func TestRecordedOutcomeIsFinal(t *testing.T) {
 		t.Errorf("the release (-want +got):\n%s", diff)
 	}
 }
+
+// A deadNode does not answer.
+type deadNode struct{ link.Node }
+
+func (deadNode) Ping(context.Context) error { return link.ErrBroken }
+
+func TestReplacedSessionCanDoNothing(t *testing.T) {
+	r, old := connect(t, deadNode{})
+	if _, err := r.Connect(t.Context(), model.Node{ID: "n"}, deadNode{}); err != nil {
+		t.Fatal(err)
+	}
+	_, assignmentsErr := old.Assignments(t.Context())
+	_, renewErr := old.Renew(t.Context(), "mine")
+	for call, err := range map[string]error{
+		"Assignments": assignmentsErr,
+		"Renew":       renewErr,
+		"Report":      old.Report(t.Context(), model.Report{Allocation: "mine", Status: model.Status{Sequence: 1}}),
+		"PutLog":      old.PutLog(t.Context(), "mine", 0, chunks(nil, "x")),
+	} {
+		if !errors.Is(err, link.ErrBroken) {
+			t.Errorf("%s = %v, want ErrBroken", call, err)
+		}
+	}
+	old.Close()
+	if _, err := r.Node("n"); err != nil {
+		t.Errorf("closing the old session took the new one: %v", err)
+	}
+}
