@@ -32,7 +32,14 @@ func run(selected []string) error {
 	if pair := os.Getenv(plainProxyVariable); pair != "" {
 		return servePlainProxy(pair)
 	}
-	benchmarks := []benchmark{{"start", start}, {"ops", manyOps}, {"logs", largeLog}, {"gateway", gateway}, {"download", download}}
+	benchmarks := []benchmark{
+		{"start", start},
+		{"ops", manyOps},
+		{"logs", largeLog},
+		{"gateway", gateway},
+		{"download", download},
+		{"placements", placements},
+	}
 	for _, name := range selected {
 		if !slices.ContainsFunc(benchmarks, func(b benchmark) bool { return b.name == name }) {
 			return fmt.Errorf("there is no benchmark %q", name)
