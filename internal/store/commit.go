@@ -2,55 +2,25 @@ package store
 
 import (
 	"context"
-	"database/sql"
-	"encoding/json"
-	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/berth/berth/internal/model"
 )
 
-// ErrFenced says that another server has opened the database since this one did.
-var ErrFenced = errors.New("another server has taken over the database")
-
-// Commit applies the changes in one transaction, under the next revision.
-func (s *Store) Commit(ctx context.Context, changes model.Changes) error {
-	tx, err := s.writer.BeginTx(ctx, nil)
-	if err != nil {
-		return fmt.Errorf("begin commit: %w", err)
-	}
-	defer func() { _ = tx.Rollback() }()
-
-	var revision int64
-	err = tx.QueryRowContext(ctx, `UPDATE cluster SET revision = revision + 1 WHERE epoch = $1 RETURNING revision`, s.epoch).Scan(&revision)
-	if errors.Is(err, sql.ErrNoRows) {
-		return ErrFenced
-	}
-	w := writer{tx: tx, err: err}
-	s.write(ctx, &w, changes, revision)
-	if w.err == nil {
-		w.err = tx.Commit()
-	}
-	if w.err != nil {
-		return fmt.Errorf("commit: %w", w.err)
-	}
-	return nil
-}
-
+// write turns changes into statements.
 func (s *Store) write(ctx context.Context, w *writer, c model.Changes, revision int64) {
-	for _, node := range c.Nodes {
-		w.exec(ctx, `INSERT INTO nodes (id, record) VALUES ($1, $2)
+	for _, node := range latest(c.Nodes, func(n model.Node) string { return n.ID }) {
+		w.row(ctx, `INSERT INTO nodes (id, record) VALUES ($1, $2)
 			ON CONFLICT (id) DO UPDATE SET record = excluded.record`,
 			node.ID, encode(w, node))
 	}
-	for _, job := range c.Jobs {
-		w.exec(ctx, `INSERT INTO jobs (sort_key, id, namespace, created, ended, record) VALUES ($1, $2, $3, $4, $5, $6)
+	for _, job := range latest(c.Jobs, func(j model.Job) string { return j.ID }) {
+		w.row(ctx, `INSERT INTO jobs (sort_key, id, namespace, created, ended, record) VALUES ($1, $2, $3, $4, $5, $6)
 			ON CONFLICT (sort_key) DO UPDATE SET ended = excluded.ended, record = excluded.record`,
 			model.SortKey(job.ID), job.ID, job.Namespace, job.CreatedAt.UnixNano(), job.Phase.Ended(), encode(w, job))
 	}
-	for _, p := range c.Plans {
-		w.exec(ctx, `INSERT INTO plans (owner, sealed) VALUES ($1, $2)
+	for _, p := range latest(c.Plans, func(p model.OwnedPlan) string { return p.Owner }) {
+		w.row(ctx, `INSERT INTO plans (owner, sealed) VALUES ($1, $2)
 			ON CONFLICT (owner) DO UPDATE SET sealed = excluded.sealed`,
 			model.SortKey(p.Owner), s.seal(p.Owner, []byte(encode(w, p.Plan))))
 	}
@@ -91,20 +61,14 @@ func (s *Store) write(ctx context.Context, w *writer, c model.Changes, revision 
 	for _, id := range c.DeletedNodes {
 		w.exec(ctx, `DELETE FROM nodes WHERE id = $1`, id)
 	}
-	for _, a := range c.Allocations {
-		w.exec(ctx, `INSERT INTO allocations (sort_key, owner, released, record) VALUES ($1, $2, $3, $4)
+	for _, a := range latest(c.Allocations, func(a model.Allocation) string { return a.ID }) {
+		w.row(ctx, `INSERT INTO allocations (sort_key, owner, released, record) VALUES ($1, $2, $3, $4)
 			ON CONFLICT (sort_key) DO UPDATE SET released = excluded.released, record = excluded.record`,
 			model.SortKey(a.ID), model.SortKey(a.Owner), a.Status.Phase == model.AllocationReleased, encode(w, a))
 	}
-	for _, group := range c.Tasks {
-		for _, task := range group.Tasks {
-			w.exec(ctx, `INSERT INTO tasks (allocation, position, revision, record) VALUES ($1, $2, $3, $4)
-				ON CONFLICT (allocation, position) DO UPDATE SET revision = excluded.revision, record = excluded.record`,
-				model.SortKey(group.Allocation), task.Index, revision, encode(w, task))
-		}
-	}
+	writeTasks(ctx, w, c.Tasks, revision)
 	for i, event := range c.Events {
-		w.exec(ctx, `INSERT INTO events (subject, revision, position, at, message) VALUES ($1, $2, $3, $4, $5)`,
+		w.row(ctx, `INSERT INTO events (subject, revision, position, at, message) VALUES ($1, $2, $3, $4, $5)`,
 			model.SortKey(event.Subject), revision, i, event.At.UnixNano(), event.Message)
 	}
 	for _, id := range c.DeletedJobs {
@@ -118,22 +82,24 @@ func (s *Store) write(ctx context.Context, w *writer, c model.Changes, revision 
 	}
 }
 
-// A writer runs statements until one fails, and keeps that error.
-type writer struct {
-	tx  *sql.Tx
-	err error
-}
-
-func (w *writer) exec(ctx context.Context, query string, args ...any) {
-	if w.err == nil {
-		_, w.err = w.tx.ExecContext(ctx, query, args...)
+func writeTasks(ctx context.Context, w *writer, groups []model.AllocationTasks, revision int64) {
+	type place struct {
+		allocation string
+		index      int
 	}
-}
-
-func encode[T any](w *writer, record T) string {
-	data, err := json.Marshal(record)
-	if w.err == nil {
-		w.err = err
+	type placed struct {
+		place
+		task *model.TaskState
 	}
-	return string(data)
+	var all []placed
+	for _, group := range groups {
+		for i := range group.Tasks {
+			all = append(all, placed{place{group.Allocation, group.Tasks[i].Index}, &group.Tasks[i]})
+		}
+	}
+	for _, p := range latest(all, func(p placed) place { return p.place }) {
+		w.row(ctx, `INSERT INTO tasks (allocation, position, revision, record) VALUES ($1, $2, $3, $4)
+			ON CONFLICT (allocation, position) DO UPDATE SET revision = excluded.revision, record = excluded.record`,
+			model.SortKey(p.allocation), p.index, revision, encode(w, p.task))
+	}
 }

@@ -33,11 +33,11 @@ func (s *Store) loadKey(ctx context.Context, keyFile string) error {
 		})
 	}
 	if err != nil {
-		return fmt.Errorf("its key file is needed: %w", err)
+		return fmt.Errorf("its key file is needed: %w; copy it from another server of the cluster, or from where you keep it", err)
 	}
 	wrapper, err := newSealer(master)
 	if err != nil {
-		return fmt.Errorf("key file %s: %w", keyFile, err)
+		return fmt.Errorf("%s is not a key file, which has %d bytes; copy it again, as a binary file: %w", keyFile, keySize, err)
 	}
 	if sealed == nil {
 		sealed = wrapper.Seal(nil, nil, newKey(), nil)
@@ -47,7 +47,7 @@ func (s *Store) loadKey(ctx context.Context, keyFile string) error {
 	}
 	key, err := wrapper.Open(nil, nil, sealed, nil)
 	if err != nil {
-		return fmt.Errorf("%s is not the key file that it was made with; restore that file", keyFile)
+		return fmt.Errorf("%s is not the key file that it was made with; restore that file, or copy it from another server of the cluster", keyFile)
 	}
 	s.sealer, err = newSealer(key)
 	return err

@@ -144,23 +144,46 @@ func unsealed[T any](ctx context.Context, s *Store, label, statement, key string
 	return record, nil
 }
 
-func query[T any](ctx context.Context, s *Store, scan func(*sql.Rows, *T) error, statement string, args ...any) ([]T, error) {
+func query[T any](ctx context.Context, s *Store, scan func(*sql.Rows, *T) error, statement string, args ...any) (all []T, err error) {
+	cleanText(args)
+	attempt := func(ctx context.Context) error {
+		rows, err := s.rows(ctx, statement, args)
+		if err == nil {
+			all, err = scanAll(rows, scan)
+		}
+		return err
+	}
 	// These reads are short, and an interrupted one would cost its connection.
-	rows, err := s.reader.QueryContext(context.WithoutCancel(ctx), statement, args...)
+	if s.lease != nil {
+		err = s.lease.persist(attempt)
+	} else {
+		err = attempt(context.WithoutCancel(ctx))
+	}
 	if err != nil {
 		return nil, fmt.Errorf("read the store: %w", err)
 	}
+	return all, nil
+}
+
+func (s *Store) rows(ctx context.Context, statement string, args []any) (*sql.Rows, error) {
+	if s.postgres != nil {
+		return s.reader.QueryContext(ctx, statement, args...)
+	}
+	ready, err := s.reads.get(ctx, s.reader, statement)
+	if err != nil {
+		return nil, err
+	}
+	return ready.QueryContext(ctx, args...)
+}
+
+func scanAll[T any](rows *sql.Rows, scan func(*sql.Rows, *T) error) (all []T, err error) {
 	defer rows.Close()
-	var all []T
 	for err == nil && rows.Next() {
 		var row T
 		err = scan(rows, &row)
 		all = append(all, row)
 	}
-	if err := errors.Join(err, rows.Err()); err != nil {
-		return nil, fmt.Errorf("read the store: %w", err)
-	}
-	return all, nil
+	return all, errors.Join(err, rows.Err())
 }
 
 func only[T any](all []T, err error) (T, error) {

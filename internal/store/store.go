@@ -1,37 +1,45 @@
-// Package store keeps the cluster's state in SQL. What Commit has returned from
-// survives a crash or a power cut. Plans are sealed, because they may hold
-// credentials.
+// Package store keeps the cluster's state in SQL: in SQLite for one server, or in
+// PostgreSQL for several, of which the holder of a Lease may commit. What Commit has
+// returned from survives a crash or a power cut. Plans are sealed, because they may
+// hold credentials.
+//
+// Both databases get the same migrations and queries. The tests fail for a query
+// that none of them has run on PostgreSQL.
 package store
 
 import (
 	"context"
 	"crypto/cipher"
 	"database/sql"
-	"embed"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/url"
+	"sync"
 
-	"github.com/pressly/goose/v3"
 	_ "modernc.org/sqlite" // registers the driver
 )
 
-//go:embed migrations/*.sql
-var migrations embed.FS
-
 const readers = 4
 
-// A Store is an open database. Opening one fences off any earlier writer.
+// A Store is an open database.
 type Store struct {
 	writer *sql.DB
 	reader *sql.DB
-	epoch  int64
 	sealer cipher.AEAD
+	epoch  int64
+	// postgres is nil for SQLite, which has no lease and prepares its own statements.
+	postgres      *postgres
+	lease         *Lease
+	writes, reads prepared
+
+	committing sync.Mutex // guards the fields below
+	// revision is the database's, if revisionKnown.
+	revision      int64
+	revisionKnown bool
 }
 
-// Open opens or creates the SQLite database at path and migrates it. keyFile is
-// created along with a new database, and needed to open it again.
+// Open opens or creates the SQLite database at path, migrates it, and fences off any
+// earlier writer. keyFile is created along with a new database, and needed to open it again.
 func Open(ctx context.Context, path, keyFile string) (*Store, error) {
 	s := &Store{}
 	if err := s.open(ctx, path, keyFile); err != nil {
@@ -61,32 +69,14 @@ func (s *Store) open(ctx context.Context, path, keyFile string) (err error) {
 	return s.writer.QueryRowContext(ctx, `UPDATE cluster SET epoch = epoch + 1 RETURNING epoch`).Scan(&s.epoch)
 }
 
-func (s *Store) migrate(ctx context.Context) error {
-	files, err := fs.Sub(migrations, "migrations")
-	if err != nil {
-		return err
-	}
-	provider, err := goose.NewProvider(goose.DialectSQLite3, s.writer, files, goose.WithDisableGlobalRegistry(true))
-	if err != nil {
-		return err
-	}
-	current, known, err := provider.GetVersions(ctx)
-	if err != nil {
-		return err
-	}
-	if current > known {
-		return fmt.Errorf("a newer Berth wrote it (format %d, and this one reads up to %d); upgrade Berth", current, known)
-	}
-	if _, err := provider.Up(ctx); err != nil {
-		return fmt.Errorf("migrate: %w", err)
-	}
-	return nil
-}
-
-// Close closes the database.
+// Close closes the database, also for the stores of its leases.
 func (s *Store) Close() error {
+	all := []*sql.DB{s.reader, s.writer}
+	if s.postgres != nil {
+		all = append(all, s.postgres.keeper)
+	}
 	var errs []error
-	for _, db := range []*sql.DB{s.reader, s.writer} {
+	for _, db := range all {
 		if db != nil {
 			errs = append(errs, db.Close())
 		}

@@ -15,7 +15,11 @@ import (
 	"github.com/berth/berth/internal/model"
 )
 
+// tryOpen opens the database that belongs to dir, in whichever kind the round of tests is for.
 func tryOpen(t *testing.T, dir string) (*Store, error) {
+	if postgresRound != nil {
+		return postgresRound.openActive(t, dir)
+	}
 	s, err := Open(t.Context(), filepath.Join(dir, "db"), filepath.Join(dir, "key"))
 	if err == nil {
 		t.Cleanup(func() { _ = s.Close() })
@@ -124,6 +128,9 @@ func TestNoFileHasACredentialInClear(t *testing.T) {
 	must(t, open(t, dir).Commit(t.Context(), job))
 	files, _ := filepath.Glob(filepath.Join(dir, "*"))
 	var all []byte
+	if postgresRound != nil {
+		files = postgresRound.files(t, dir)
+	}
 	for _, file := range files {
 		data, err := os.ReadFile(file)
 		must(t, err)
