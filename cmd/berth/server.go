@@ -18,6 +18,7 @@ import (
 	"github.com/berth/berth/internal/control/authority"
 	"github.com/berth/berth/internal/control/endpoints"
 	"github.com/berth/berth/internal/control/files"
+	"github.com/berth/berth/internal/control/images"
 	"github.com/berth/berth/internal/control/jobs"
 	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/control/nodes"
@@ -132,6 +133,14 @@ func (s *server) startControl(ctx context.Context) (err error) {
 		registry.Own = model.LocalNode
 	}
 	api.Nodes = nodes.NewRegistry(registry)
+	api.Images, err = images.Open(ctx, images.Config{
+		Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Blobs: s.blobs, Scratch: s.path("importing"), Brief: registry.Brief, Now: time.Now, Log: s.log,
+	})
+	if err != nil {
+		return err
+	}
+	api.Nodes.Imports = api.Images
+	s.background(api.Images.Run)
 	api.Registrar = &nodes.Registrar{
 		Ledger: s.ledger, Authority: api.Authority, Addresses: s.listeners.addresses(s.config.Advertise), CertificateLife: s.config.NodeCertificateLife,
 	}

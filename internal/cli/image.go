@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -12,24 +13,24 @@ import (
 	berthv1 "github.com/berth/berth/gen/berth/v1"
 )
 
+const onlyCopies = "remove only the copies on this `node`; imports stay on the server"
+
 func (a *app) imageCommand() *cobra.Command {
 	return group("image", "Pull, import, list and remove images",
 		a.imagePullCommand(), a.imageImportCommand(), a.imageListCommand(), a.imageRemoveCommand(), a.imagePruneCommand())
 }
 
 func (a *app) imagePullCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "pull REF...",
-		Short: "Fetch images ahead of a job, and print their digests",
-		Args:  argCount(1, -1),
-		RunE: a.calling(func(ctx context.Context, c *client.Client, names []string) error {
-			return a.forEach(names, func(name string) (string, error) { return a.pull(ctx, c, name) })
-		}),
-	}
+	cmd := &cobra.Command{Use: "pull REF...", Short: "Have the nodes fetch images ahead of a job, and print their digests", Args: argCount(1, -1)}
+	node := cmd.Flags().String("node", "", "pull only on this `node`")
+	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, names []string) error {
+		return a.forEach(names, func(name string) (string, error) { return a.pull(ctx, c, name, *node) })
+	})
+	return cmd
 }
 
-func (a *app) pull(ctx context.Context, c *client.Client, name string) (digest string, err error) {
-	stream, err := c.Images.PullImage(ctx, &berthv1.PullImageRequest{Name: name, Credentials: a.dockerCredentials(ctx, []string{name})})
+func (a *app) pull(ctx context.Context, c *client.Client, name, node string) (digest string, err error) {
+	stream, err := c.Images.PullImage(ctx, &berthv1.PullImageRequest{Name: name, Node: node, Credentials: a.dockerCredentials(ctx, []string{name})})
 	if err != nil {
 		return "", err
 	}
@@ -50,6 +51,8 @@ func (a *app) pull(ctx context.Context, c *client.Client, name string) (digest s
 
 type imageView struct {
 	Name      string     `json:"name"`
+	Namespace string     `json:"namespace"`
+	Nodes     []string   `json:"nodes"`
 	Digest    string     `json:"digest"`
 	SizeBytes int64      `json:"size_bytes"`
 	Imported  bool       `json:"imported"`
@@ -76,31 +79,53 @@ func (v imageView) kept() string {
 	return "cached"
 }
 
+func (v imageView) source() string {
+	switch {
+	case !v.Imported:
+		return "pulled"
+	case v.Namespace != "":
+		return "imported for " + v.Namespace
+	}
+	return "imported"
+}
+
+// where names a few nodes, and counts many.
+func (v imageView) where() string {
+	if len(v.Nodes) > 3 {
+		return fmt.Sprintf("%d nodes", len(v.Nodes))
+	}
+	return cmp.Or(strings.Join(v.Nodes, ","), "-")
+}
+
 func (a *app) imageListCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the images on this machine", Args: argCount(0, 0)}
+	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the imported images and those that nodes have pulled", Args: argCount(0, 0)}
 	asJSON := addOutputFlag(cmd)
+	node := cmd.Flags().String("node", "", "list only what this `node` has")
 	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
-		list, err := c.Images.ListImages(ctx, &berthv1.ListImagesRequest{})
+		list, err := c.Images.ListImages(ctx, &berthv1.ListImagesRequest{Node: *node})
 		if err != nil {
 			return err
 		}
-		views, rows := []imageView{}, [][]string{{"NAME", "DIGEST", "SIZE", "SOURCE", "USED", "USES", "KEPT"}}
+		for _, warning := range list.GetWarnings() {
+			a.console.say("warning: %s", warning)
+		}
+		views, rows := []imageView{}, [][]string{{"NAME", "DIGEST", "SIZE", "SOURCE", "USED", "USES", "KEPT", "NODES"}}
 		for _, i := range list.GetImages() {
 			view := imageView{
+				Namespace: i.GetNamespace(), Nodes: append([]string{}, i.GetNodes()...),
 				Name: i.GetName(), Digest: i.GetDigest(), SizeBytes: i.GetSizeBytes(), Imported: i.GetImported(), InUse: i.GetInUse(),
 				Required: i.GetRequired(), Private: i.GetPrivate(), Uses: i.GetUses(),
 				CreatedAt: optionalTime(i.GetCreatedAt()), UsedAt: optionalTime(i.GetUsedAt()),
 			}
-			source, used := "pulled", formatAge(view.UsedAt)
-			if view.Imported {
-				source = "imported"
-			}
+			used := formatAge(view.UsedAt)
 			if view.InUse {
 				used = "now"
 			}
 			_, digest, _ := strings.Cut(view.Digest, ":")
 			views = append(views, view)
-			rows = append(rows, []string{view.Name, digest[:min(len(digest), 12)], formatBytes(view.SizeBytes), source, used, fmt.Sprint(view.Uses), view.kept()})
+			rows = append(rows, []string{
+				view.Name, digest[:min(len(digest), 12)], formatBytes(view.SizeBytes), view.source(), used, fmt.Sprint(view.Uses), view.kept(), view.where(),
+			})
 		}
 		if *asJSON {
 			return writeJSON(a.Stdout, views)
@@ -111,25 +136,23 @@ func (a *app) imageListCommand() *cobra.Command {
 }
 
 func (a *app) imageRemoveCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "rm REF...",
-		Aliases: []string{"remove"},
-		Short:   "Remove images, by name or digest",
-		Args:    argCount(1, -1),
-		RunE: a.calling(func(ctx context.Context, c *client.Client, names []string) error {
-			return a.forEach(names, func(name string) (string, error) {
-				_, err := c.Images.RemoveImage(ctx, &berthv1.RemoveImageRequest{Name: name})
-				return name, err
-			})
-		}),
-	}
+	cmd := &cobra.Command{Use: "rm REF...", Aliases: []string{"remove"}, Short: "Remove images, by name or digest", Args: argCount(1, -1)}
+	node := cmd.Flags().String("node", "", onlyCopies)
+	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, names []string) error {
+		return a.forEach(names, func(name string) (string, error) {
+			_, err := c.Images.RemoveImage(ctx, &berthv1.RemoveImageRequest{Name: name, Node: *node})
+			return name, err
+		})
+	})
+	return cmd
 }
 
 func (a *app) imagePruneCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "prune", Short: "Remove the pulled images that are neither in use nor required", Args: argCount(0, 0)}
 	all := cmd.Flags().BoolP("all", "a", false, "also remove imported images, which cannot be pulled again")
+	node := cmd.Flags().String("node", "", onlyCopies)
 	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
-		pruned, err := c.Images.PruneImages(ctx, &berthv1.PruneImagesRequest{All: *all})
+		pruned, err := c.Images.PruneImages(ctx, &berthv1.PruneImagesRequest{All: *all, Node: *node})
 		if err != nil {
 			return err
 		}

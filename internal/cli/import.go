@@ -22,7 +22,8 @@ func (a *app) imageImportCommand() *cobra.Command {
 		Use:   "import FILE REF",
 		Short: "Store an image from an archive, and print its digest",
 		Long: `Store an image under the name REF, and print its digest. Jobs use that name as it
-is, and never look it up in a registry.
+is, and never look it up in a registry. The server keeps the image, and nodes fetch it
+from there. It is for your namespace; a platform admin's is for all, without --namespace.
 
 FILE is a tar of a root file system, a "docker save" archive, or an OCI layout
 (a directory or a tar). A tar may be compressed, and - reads one from stdin.`,

@@ -32,18 +32,19 @@ func (h hold) paths() []string {
 func (s *Store) holdPath(holder string) string { return s.path(holdsDir, fileName(holder)) }
 
 // useLocked notes a use of r, whose layers the caller has claimed, and holds
-// them if holder is not empty.
-func (s *Store) useLocked(r *record, holder string) (Image, error) {
-	img := Image{Name: r.Name, Digest: r.Digest.String(), Config: r.Config, LayerRoot: s.path(layersDir), Warning: r.Warning}
+// them if the user has a Holder.
+func (s *Store) useLocked(r *record, user User) (Image, error) {
+	holder := user.Holder
+	img := Image{Name: r.key().Name, Digest: r.Digest.String(), Config: r.Config, LayerRoot: s.path(layersDir), Warning: r.Warning}
 	for _, list := range []*[]string{&img.Config.Entrypoint, &img.Config.Command, &img.Config.Env, &img.Config.Volumes} {
 		*list = slices.Clone(*list)
 	}
 	for _, l := range slices.Backward(r.Layers) {
 		img.Layers = append(img.Layers, l.Dir)
 	}
-	s.noteUseLocked(r.Name, holder)
+	s.noteUseLocked(r.Name, user)
 
-	h := hold{Holder: holder, Name: img.Name, Digest: img.Digest, Dirs: slices.Clone(img.Layers)}
+	h := hold{Holder: holder, Name: r.Name, Digest: img.Digest, Dirs: slices.Clone(img.Layers)}
 	same := func(o hold) bool { return o.Name == h.Name && o.Digest == h.Digest && slices.Equal(o.Dirs, h.Dirs) }
 	if holder == "" || slices.ContainsFunc(s.holds[holder], same) {
 		return img, nil

@@ -1,5 +1,5 @@
 // Package image keeps container images on a machine, as directories that
-// overlayfs can stack. They come from registries or from archives.
+// overlayfs can stack. They come from registries or are copies of imports.
 //
 // The store guarantees that:
 //   - content is verified and on disk before any record names it, so a crash
@@ -13,7 +13,6 @@ package image
 import (
 	"errors"
 	"log/slog"
-	"time"
 
 	"github.com/berth/berth/internal/image/oci"
 	"github.com/berth/berth/internal/image/registry"
@@ -22,13 +21,6 @@ import (
 )
 
 var (
-	// ErrNotFound means that the store has no such image. For a registry's
-	// answer, see HTTPStatus.
-	ErrNotFound = errors.New("no such image")
-	// ErrInUse means that the image is held.
-	ErrInUse = errors.New("image is in use")
-	// ErrRequired means that the image is required; see Require.
-	ErrRequired = errors.New("image is required")
 	// ErrInvalid marks a malformed reference or archive.
 	ErrInvalid = errors.New("invalid image")
 
@@ -48,14 +40,20 @@ type Options struct {
 	Log *slog.Logger
 }
 
-// A Request asks for an image.
+// A User is who asks for an image.
+type User struct {
+	// Holder keeps the image until it is released, and may hold several. It is
+	// empty for a plain pull.
+	Holder    string
+	Namespace string
+}
+
+// A Request asks for a registry's image.
 type Request struct {
 	Reference string
 	// The first of Credentials whose Registry is empty or the image's is used.
 	Credentials []model.Credential
-	// Holder keeps the image until it is released, and may hold several. It is
-	// empty for a plain pull.
-	Holder string
+	User
 	// Private deletes the image when its last holder is released, unless it is
 	// also cached otherwise.
 	Private bool
@@ -82,34 +80,29 @@ type Image struct {
 	Warning string
 }
 
-// Info describes a stored image.
-type Info struct {
-	Name, Digest string
-	// Size is that of the unpacked files, including layers that others share.
-	Size              int64
-	Imported          bool
-	InUse             bool
-	Required, Private bool
-	// Uses counts the holders and plain pulls that asked for the name. An image
-	// that Fetch brought in starts at one.
-	Uses int
-	// CreatedAt is when the image entered the store.
-	CreatedAt, UsedAt time.Time
-}
-
 // CheckReference explains what is wrong with an image name, as an ErrInvalid.
 func CheckReference(ref string) error {
 	_, err := parseReference(ref)
 	return err
 }
 
-// CanonicalName returns the spelling of an image's name that Info has.
+// CanonicalName returns the spelling of an image's name that a model.ImageKey has.
 func CanonicalName(ref string) (string, error) {
 	parsed, err := parseReference(ref)
 	if err != nil {
 		return "", err
 	}
 	return parsed.String(), nil
+}
+
+// ParseName is CanonicalName for a name that need not be well-formed, and then gives "".
+// pinned says that it has a digest.
+func ParseName(name string) (canonical string, pinned bool) {
+	ref, err := oci.ParseReference(name)
+	if err != nil {
+		return "", false
+	}
+	return ref.String(), ref.Tag == ""
 }
 
 func parseReference(s string) (oci.Reference, error) {

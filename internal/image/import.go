@@ -4,134 +4,127 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
-	"github.com/berth/berth/internal/image/archive"
 	"github.com/berth/berth/internal/image/oci"
+	"github.com/berth/berth/internal/model"
 )
 
-// Import stores the image in r under name, replacing any of that name. r is a
-// root file system tar, a docker save archive or the tar of an OCI layout, and
-// may be compressed. A bad name or archive gives ErrInvalid.
-func (s *Store) Import(ctx context.Context, r io.Reader, name string) (Info, error) {
-	ref, err := parseReference(name)
+// ErrAbsent means that the store has no intact copy of an import, and was given no Source.
+var ErrAbsent = errors.New("the node has no copy of the import")
+
+// FindImport returns the import that a job's image name means, of those that the job
+// may use. One of its own namespace comes before one that is for all.
+func FindImport(imports []model.Import, name string) (found model.Import, ok bool) {
+	ref, err := oci.ParseReference(name)
 	if err != nil {
-		return Info{}, err
+		return found, false
 	}
-	if ref.Tag == "" {
-		return Info{}, invalidError{fmt.Errorf("cannot import as %s: give a name with a tag, not a digest", ref)}
+	name = ref.String()
+	for _, i := range imports {
+		named := i.Name == name || ref.Tag == "" && i.Digest == ref.Digest.String() && sameRepository(i.Name, ref)
+		if named && (!ok || i.Namespace != "") {
+			found, ok = i, true
+		}
 	}
+	return found, ok
+}
+
+func sameRepository(name string, ref oci.Reference) bool {
+	own, err := oci.ParseReference(name)
+	return err == nil && own.Registry == ref.Registry && own.Repository == ref.Repository
+}
+
+// recordName keeps a namespace's imports apart from all else, as no image's name has a space.
+func recordName(key model.ImageKey) string {
+	if key.Namespace == "" {
+		return key.Name
+	}
+	return key.Namespace + " " + key.Name
+}
+
+func (r *record) key() model.ImageKey {
+	if namespace, name, own := strings.Cut(r.Name, " "); own {
+		return model.ImageKey{Namespace: namespace, Name: name}
+	}
+	return model.ImageKey{Name: r.Name}
+}
+
+// An ImportRequest asks for the store's copy of an import.
+type ImportRequest struct {
+	model.Import
+	// Source has its blobs. It may be nil, and is not read if the copy is there.
+	Source oci.Source
+	// User is empty for a copy that is made ahead of any use.
+	User     User
+	Progress func(model.Progress)
+}
+
+// AcquireImport is Acquire for an import. It replaces a copy that is damaged or has
+// another digest. Content that cannot be unpacked gives ErrInvalid.
+func (s *Store) AcquireImport(ctx context.Context, r ImportRequest) (Image, error) {
 	ctx, end, err := s.begin(ctx)
 	if err != nil {
-		return Info{}, err
+		return Image{}, err
 	}
 	defer end()
+	c := &claim{}
+	defer s.drop(c)
 
-	info, err := s.importArchive(ctx, r, ref)
+	a := access{User: r.User, ahead: r.User == User{}}
+	cached := s.lookup(c, recordName(r.ImageKey))
+	if cached != nil && cached.Imported && cached.Digest.String() == r.Digest && s.intact(cached.Layers...) {
+		return s.grant(cached, a)
+	}
+	if r.Source == nil {
+		return Image{}, ErrAbsent
+	}
+	rec, err := s.unpackImport(ctx, c, r)
 	if err != nil {
-		err = fmt.Errorf("import %s: %w", ref, err)
 		if ctx.Err() == nil && !machineFault(err) {
 			err = invalidError{err}
 		}
+		return Image{}, err
 	}
-	return info, err
-}
-
-// machineFault tells the failures that another archive would meet as well.
-func machineFault(err error) bool {
-	errno, ok := errors.AsType[syscall.Errno](err)
-	return ok && !slices.Contains([]syscall.Errno{syscall.ENOTDIR, syscall.EISDIR, syscall.ELOOP, syscall.ENAMETOOLONG, syscall.EINVAL}, errno)
-}
-
-func (s *Store) importArchive(ctx context.Context, r io.Reader, ref oci.Reference) (Info, error) {
-	dir := s.tempPath()
-	if err := os.Mkdir(dir, 0o700); err != nil {
-		return Info{}, err
-	}
-	defer s.discard(dir)
-	blobs := archive.Blobs(dir)
-	digest, err := archive.Read(ctx, r, blobs, ref)
-	if err != nil {
-		return Info{}, fmt.Errorf("read the archive: %w", err)
-	}
-	c := &claim{}
-	defer s.drop(c)
-	rec, err := s.unpackImport(ctx, c, blobs, ref.String(), digest)
-	if err != nil {
-		return Info{}, err
-	}
-
-	// Even if the layers were there, the blobs are new.
-	if err := s.disk.SyncAll(s.dir); err != nil {
-		return Info{}, fmt.Errorf("flush layers: %w", err)
-	}
-	for _, l := range rec.Layers {
-		l.synced.Store(true)
+	if err := s.syncLayers(rec.Layers); err != nil {
+		return Image{}, err
 	}
 	s.writeMu.Lock()
 	defer s.writeMu.Unlock()
-	s.mu.Lock()
-	s.claimLocked(c, rec.paths()...)
-	s.mu.Unlock()
-	for _, b := range rec.Blobs {
-		if err := s.disk.Rename(blobs.Path(b), s.blobs().Path(b)); err != nil {
-			return Info{}, err
-		}
-	}
-	if err := s.disk.Sync(s.path(blobsDir)); err != nil {
-		return Info{}, err
-	}
 	if err := s.writeRecord(c, rec); err != nil {
-		return Info{}, err
+		return Image{}, fmt.Errorf("record the image: %w", err)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.infoLocked(rec), nil
+	return s.grant(rec, a)
 }
 
-func (s *Store) blobs() archive.Blobs { return archive.Blobs(s.path(blobsDir)) }
-
-func (s *Store) unpackImport(ctx context.Context, c *claim, blobs archive.Blobs, name string, digest v1.Hash) (*record, error) {
-	img, err := oci.Describe(ctx, blobs, digest)
+func (s *Store) unpackImport(ctx context.Context, c *claim, r ImportRequest) (*record, error) {
+	digest, err := v1.NewHash(r.Digest)
 	if err != nil {
 		return nil, err
 	}
-	rec := &record{Name: name, Digest: digest, Config: img.Config, Warning: img.Warning, CreatedAt: time.Now(), Blobs: img.Documents}
-	for _, l := range img.Layers {
-		if !slices.Contains(rec.Blobs, l.Digest) {
-			rec.Blobs = append(rec.Blobs, l.Digest)
-		}
+	img, err := oci.Describe(ctx, r.Source, digest)
+	if err != nil {
+		return nil, err
 	}
+	rec := &record{Name: recordName(r.ImageKey), Digest: digest, Imported: true, Config: img.Config, Warning: img.Warning, CreatedAt: time.Now()}
 	return retryBorrowed(func() (_ *record, err error) {
-		// No registry has this name, so no pull can reach an imported layer.
-		rec.Layers, err = s.unpack(ctx, c, origin{Source: blobs, scope: "/imported"}, img.Layers, nil)
+		// No registry has this name, so no pull can reach an imported layer. Another
+		// import can, but the server has seen that it has the same blobs.
+		rec.Layers, err = s.unpack(ctx, c, origin{Source: r.Source, scope: "/imported"}, img.Layers, r.Progress)
 		return rec, err
 	})
 }
 
-// repair unpacks a damaged imported image again from its blobs.
-func (s *Store) repair(ctx context.Context, c *claim, old *record) (*record, error) {
-	rec, err := s.unpackImport(ctx, c, s.blobs(), old.Name, old.Digest)
-	if err != nil {
-		if ctx.Err() != nil {
-			return nil, err
-		}
-		return nil, fmt.Errorf("imported image %s is damaged; import it again: %w", old.Name, err)
+// machineFault tells the failures that another image would meet as well.
+func machineFault(err error) bool {
+	if errors.Is(err, model.ErrNotFound) || errors.Is(err, model.ErrUnavailable) || errors.Is(err, model.ErrDiskFull) {
+		return true
 	}
-	rec.CreatedAt = old.CreatedAt
-	if err := s.syncLayers(rec.Layers); err != nil {
-		return nil, err
-	}
-	s.writeMu.Lock()
-	defer s.writeMu.Unlock()
-	if s.records[old.Name] != old { // repaired, replaced or removed meanwhile
-		return rec, nil
-	}
-	return rec, s.writeRecord(c, rec)
+	errno, ok := errors.AsType[syscall.Errno](err)
+	return ok && !slices.Contains([]syscall.Errno{syscall.ENOTDIR, syscall.EISDIR, syscall.ELOOP, syscall.ENAMETOOLONG, syscall.EINVAL}, errno)
 }

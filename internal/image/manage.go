@@ -4,25 +4,22 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"slices"
-	"strings"
 	"time"
+
+	"github.com/berth/berth/internal/model"
 )
 
-// The fewest digits that may stand for a digest.
-const minDigestPrefix = 4
-
 // List returns the stored images, by name.
-func (s *Store) List() ([]Info, error) {
+func (s *Store) List() ([]model.Image, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closing.Err() != nil {
 		return nil, errClosed
 	}
-	infos := make([]Info, 0, len(s.records))
+	infos := make([]model.Image, 0, len(s.records))
 	for _, r := range s.records {
 		infos = append(infos, s.infoLocked(r))
 	}
@@ -30,13 +27,16 @@ func (s *Store) List() ([]Info, error) {
 	return infos, nil
 }
 
-func byName(a, b Info) int { return cmp.Compare(a.Name, b.Name) }
+func byName(a, b model.Image) int {
+	return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Namespace, b.Namespace))
+}
 
-func (s *Store) infoLocked(r *record) Info {
+func (s *Store) infoLocked(r *record) model.Image {
 	r = s.markedLocked(r)
-	info := Info{
-		Name: r.Name, Digest: r.Digest.String(), Imported: r.imported(), InUse: s.heldLocked(r),
-		Required: r.Required, Private: r.Private, Uses: s.uses[r.Name], CreatedAt: r.CreatedAt, UsedAt: r.CreatedAt,
+	info := model.Image{
+		ImageKey: r.key(), Digest: r.Digest.String(), Imported: r.Imported, InUse: s.heldLocked(r),
+		Required: r.Required, Private: r.Private, Uses: s.uses[r.Name].count, UsedBy: slices.Clone(s.uses[r.Name].namespaces),
+		CreatedAt: r.CreatedAt, UsedAt: r.CreatedAt,
 	}
 	for _, l := range r.Layers {
 		info.Size += l.Census.Bytes
@@ -47,93 +47,26 @@ func (s *Store) infoLocked(r *record) Info {
 	return info
 }
 
-// Remove deletes the image with that name, or every name of the image with
-// that digest, which may be shortened while it is unique. It fails with
-// ErrNotFound, ErrRequired, ErrInUse, or ErrInvalid for a prefix of several digests.
-func (s *Store) Remove(nameOrDigest string) error {
-	_, end, err := s.begin(context.Background())
-	if err != nil {
-		return err
-	}
-	defer end()
-
-	s.mu.Lock()
-	found, err := s.findLocked(nameOrDigest)
-	held := slices.ContainsFunc(found, s.heldLocked)
-	required := slices.IndexFunc(found, s.requiredLocked)
-	s.mu.Unlock()
-	if err != nil {
-		return err
-	}
-	if required >= 0 {
-		return fmt.Errorf("%w: take %s off the pool's list first; `berth pool get` shows it", ErrRequired, found[required].Name)
-	}
-	if !held {
-		_, _, err = s.removeRecords(func(r *record) bool {
-			named := slices.ContainsFunc(found, func(f *record) bool { return f.Name == r.Name })
-			held = held || named && s.heldLocked(r) // since the look above
-			return named
-		})
-	}
-	if held {
-		return fmt.Errorf("%w: stop the jobs that use %s first", ErrInUse, nameOrDigest)
-	}
-	return err
+// Remove deletes those of the images that are neither held nor required. freed is in bytes.
+func (s *Store) Remove(keys ...model.ImageKey) (removed []model.Image, freed int64, err error) {
+	return s.removeIf(func(r *record) bool { return slices.Contains(keys, r.key()) })
 }
 
-func (s *Store) findLocked(nameOrDigest string) (found []*record, _ error) {
-	ref, err := parseReference(nameOrDigest)
-	if err != nil {
-		return nil, err
-	}
-	if r := s.records[ref.String()]; r != nil {
-		return []*record{r}, nil
-	}
-	for _, r := range s.records {
-		prefix := strings.TrimPrefix(nameOrDigest, r.Digest.Algorithm+":")
-		if len(prefix) >= minDigestPrefix && strings.HasPrefix(r.Digest.Hex, prefix) || r.pinnedBy(ref) {
-			found = append(found, r)
-		}
-	}
-	if len(found) == 0 {
-		return nil, fmt.Errorf("%w: %s; `berth image ls` lists the stored ones", ErrNotFound, nameOrDigest)
-	}
-	if slices.ContainsFunc(found, func(r *record) bool { return r.Digest != found[0].Digest }) {
-		return nil, invalidError{fmt.Errorf("several digests start with %s; give more of it", nameOrDigest)}
-	}
-	return found, nil
-}
-
-// Prune deletes the pulled images that are neither held nor required, with all
-// the imported ones too, and any data that no image needs. freed is in bytes.
-func (s *Store) Prune(all bool) (removed []Info, freed int64, err error) {
-	_, end, err := s.begin(context.Background())
-	if err != nil {
-		return nil, 0, err
-	}
-	defer end()
-	removed, freed, err = s.removeRecords(func(r *record) bool { return all || !r.imported() })
-	swept, sweepErr := s.sweep()
-	return removed, freed + swept, errors.Join(err, sweepErr)
-}
-
-// Evict deletes a pulled image, unless it is held or required, or has been used
+// Evict deletes an image, unless it is held or required, or has been used
 // since lastUse, which is the UsedAt on which the caller decided.
-func (s *Store) Evict(name string, lastUse time.Time) (evicted bool, freed int64, err error) {
-	removed, freed, err := s.removeIf(func(r *record) bool {
-		return r.Name == name && !r.imported() && !s.infoLocked(r).UsedAt.After(lastUse)
-	})
+func (s *Store) Evict(key model.ImageKey, lastUse time.Time) (evicted bool, freed int64, err error) {
+	removed, freed, err := s.removeIf(func(r *record) bool { return r.key() == key && !s.infoLocked(r).UsedAt.After(lastUse) })
 	return len(removed) > 0, freed, err
 }
 
-// ForgetLost drops the records of pulled images that have lost a layer's
+// ForgetLost drops the records of images that have lost a layer's
 // directory. A required one stays, for Fetch to mend.
 func (s *Store) ForgetLost() error {
 	lost := func(l *storedLayer) bool {
 		_, err := os.Stat(s.path(l.path()))
 		return errors.Is(err, fs.ErrNotExist)
 	}
-	_, _, err := s.removeIf(func(r *record) bool { return !r.imported() && slices.ContainsFunc(r.Layers, lost) })
+	_, _, err := s.removeIf(func(r *record) bool { return slices.ContainsFunc(r.Layers, lost) })
 	return err
 }
 
@@ -149,7 +82,7 @@ func (s *Store) Sweep() (freed int64, err error) {
 }
 
 // removeIf is removeRecords as a call of its own.
-func (s *Store) removeIf(match func(*record) bool) (removed []Info, freed int64, err error) {
+func (s *Store) removeIf(match func(*record) bool) (removed []model.Image, freed int64, err error) {
 	_, end, err := s.begin(context.Background())
 	if err != nil {
 		return nil, 0, err
@@ -160,7 +93,7 @@ func (s *Store) removeIf(match func(*record) bool) (removed []Info, freed int64,
 
 // removeRecords deletes the images that match and are neither held nor required.
 // match is called with mu held.
-func (s *Store) removeRecords(match func(*record) bool) (removed []Info, freed int64, err error) {
+func (s *Store) removeRecords(match func(*record) bool) (removed []model.Image, freed int64, err error) {
 	c := &claim{}
 	s.writeMu.Lock()
 	s.mu.Lock()
@@ -178,6 +111,7 @@ func (s *Store) removeRecords(match func(*record) bool) (removed []Info, freed i
 	}
 	s.mu.Unlock()
 	if len(removed) > 0 {
+		s.announce()
 		// A record must not come back after a power cut and find its data gone.
 		err = errors.Join(err, s.disk.Sync(s.path(recordsDir)))
 	}

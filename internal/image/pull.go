@@ -30,8 +30,8 @@ type access struct {
 	// with which the image is required.
 	private, shared bool
 	// ahead marks a pull that is no use of the image.
-	ahead    bool
-	holder   string
+	ahead bool
+	User
 	progress func(model.Progress)
 }
 
@@ -97,7 +97,7 @@ func refused(err error) bool {
 
 // pull fetches what the store lacks of an image that the caller may read.
 func (s *Store) pull(ctx context.Context, c *claim, repo *registry.Repository, ref oci.Reference, digest v1.Hash, report func(model.Progress)) (*record, error) {
-	if rec := s.lookup(c, ref); rec != nil && rec.Digest == digest && !rec.imported() && s.intact(rec.Layers...) {
+	if rec := s.lookupPulled(c, ref); rec != nil && rec.Digest == digest && s.intact(rec.Layers...) {
 		return rec, nil // pulled while this call resolved the tag
 	}
 	key := ref.Registry + "/" + ref.Repository + "@" + digest.String()
@@ -158,10 +158,10 @@ func (s *Store) grant(rec *record, a access) (Image, error) {
 
 func (s *Store) grantLocked(rec *record, a access) (Image, error) {
 	if !a.ahead {
-		return s.useLocked(rec, a.holder)
+		return s.useLocked(rec, a.User)
 	}
-	if s.uses[rec.Name] == 0 {
-		s.countUseLocked(rec.Name)
+	if s.uses[rec.Name].count == 0 && !rec.Imported {
+		s.countUseLocked(rec.Name, "")
 	}
 	return Image{}, nil
 }
@@ -174,11 +174,8 @@ func merged(current, rec *record, reader string, a access) *record {
 	if !private { // a private request leaves no trace of its credentials
 		next.Readers = []string{reader}
 	}
-	if current == nil {
+	if current == nil || current.Imported {
 		return &next
-	}
-	if current.imported() { // during the pull
-		return nil
 	}
 	next.Private = private && current.Private
 	if current.Digest != rec.Digest {

@@ -19,14 +19,13 @@ import (
 // A record binds a name to an image. Once in the store it never changes; it
 // is replaced. Its file's modification time is the image's last use.
 type record struct {
-	Name      string         `json:"name"`
+	Name      string         `json:"name"` // see recordName
 	Digest    v1.Hash        `json:"digest"`
 	Config    Config         `json:"config"`
 	Warning   string         `json:"warning,omitempty"`
 	Layers    []*storedLayer `json:"layers"` // bottom first
 	CreatedAt time.Time      `json:"createdAt"`
-	// Blobs are the originals of an imported image. A pulled one has none.
-	Blobs []v1.Hash `json:"blobs,omitempty"`
+	Imported  bool           `json:"imported,omitempty"`
 	// Private is set while only private requests have asked for the name, or
 	// once it is required with credentials.
 	Private  bool `json:"private,omitempty"`
@@ -53,22 +52,12 @@ type storedLayer struct {
 
 func (l *storedLayer) path() string { return layersDir + "/" + l.Dir }
 
-func (r *record) imported() bool { return len(r.Blobs) > 0 }
-
 func (r *record) public() bool { return slices.Contains(r.Readers, "") }
 
 // paths lists what the record needs, relative to the store.
 func (r *record) paths() []string {
-	paths := layerPaths(r.Layers)
-	for _, b := range r.Blobs {
-		paths = append(paths, blobsDir+"/"+b.Hex)
-	}
-	return paths
-}
-
-func layerPaths(layers []*storedLayer) []string {
-	paths := make([]string, len(layers))
-	for i, l := range layers {
+	paths := make([]string, len(r.Layers))
+	for i, l := range r.Layers {
 		paths[i] = l.path()
 	}
 	return paths
@@ -167,6 +156,7 @@ func (s *Store) writeRecord(c *claim, r *record) error {
 	}
 	s.records[r.Name] = r
 	s.refLocked(r.paths())
+	s.announce()
 	return err
 }
 

@@ -63,20 +63,14 @@ func (s *Store) retireLocked(path string) string {
 	return trash
 }
 
-// sweep deletes the layers and blobs that nothing needs.
+// sweep deletes the layers that nothing needs.
 func (s *Store) sweep() (freed int64, err error) {
-	for _, dir := range []string{layersDir, blobsDir} {
-		files, err := os.ReadDir(s.path(dir))
-		if err != nil {
-			return freed, err
-		}
-		c := &claim{}
-		s.mu.Lock()
-		for _, f := range files {
-			s.claimLocked(c, dir+"/"+f.Name())
-		}
-		s.mu.Unlock()
-		freed += s.drop(c)
+	files, err := os.ReadDir(s.path(layersDir))
+	c := &claim{}
+	s.mu.Lock()
+	for _, f := range files {
+		s.claimLocked(c, layersDir+"/"+f.Name())
 	}
-	return freed, nil
+	s.mu.Unlock()
+	return s.drop(c), err
 }

@@ -69,7 +69,7 @@ func (s *Store) markedLocked(r *record) *record {
 	case !s.wanted.complete && current != nil && current.Required:
 		required, private = true, current.Private
 	}
-	private = private && !r.imported() // it could not be pulled again
+	private = private && !r.Imported // it took no credentials
 	shared := r.Shared && required && private
 	if r.Required == required && r.Private == private && r.Shared == shared {
 		return r
@@ -105,11 +105,9 @@ func (s *Store) Fetch(ctx context.Context, name string, progress func(model.Prog
 	defer s.drop(c)
 
 	credential, _ := s.requirement(ref)
-	cached := s.lookup(c, ref)
+	cached := s.lookupPulled(c, ref)
 	switch {
 	case cached == nil:
-	case cached.imported():
-		return nil
 	case !s.intact(cached.Layers...):
 		cached = nil
 	case ref.Tag == "" && credential == nil && cached.public():

@@ -25,9 +25,8 @@ import (
 const (
 	recordsDir = "records" // a file for each name
 	holdsDir   = "holds"   // a file for each holder
-	usesDir    = "uses"    // a count for each name
+	usesDir    = "uses"    // a usage for each name
 	layersDir  = "layers"  // unpacked layers, under random names
-	blobsDir   = "blobs"   // the originals of imported images, by digest
 	tmpDir     = "tmp"     // work in progress, and what is being deleted
 )
 
@@ -47,10 +46,12 @@ type Store struct {
 	close   context.CancelFunc
 	calls   sync.WaitGroup
 
+	changed chan struct{}
+
 	descriptions flights[*oci.Image]
 	downloads    flights[*download]
 
-	// writeMu orders changes to records and blobs, and is held while they are
+	// writeMu orders changes to records, and is held while they are
 	// flushed. It is taken before mu, which never waits for a flush.
 	writeMu sync.Mutex
 
@@ -59,7 +60,7 @@ type Store struct {
 	holds   map[string][]hold       // by holder
 	layers  map[string]*storedLayer // by key: those on offer to new images
 	refs    map[string]int          // by path in the store: records, holds and calls that need it
-	uses    map[string]int          // by name
+	uses    map[string]usage        // by name
 	wanted  requirements            // changed under both locks
 }
 
@@ -86,7 +87,8 @@ func Open(dir string, o Options) (*Store, error) {
 		holds:    map[string][]hold{},
 		layers:   map[string]*storedLayer{},
 		refs:     map[string]int{},
-		uses:     map[string]int{},
+		uses:     map[string]usage{},
+		changed:  make(chan struct{}, 1),
 	}
 	s.closing, s.close = context.WithCancel(context.Background())
 	if err := s.open(); err != nil {
@@ -98,7 +100,7 @@ func Open(dir string, o Options) (*Store, error) {
 
 func (s *Store) open() (err error) {
 	// Only the owner may enter: layers hold setuid programs and devices.
-	for _, sub := range []string{recordsDir, holdsDir, usesDir, layersDir, blobsDir, tmpDir} {
+	for _, sub := range []string{recordsDir, holdsDir, usesDir, layersDir, tmpDir} {
 		if err := os.MkdirAll(s.path(sub), 0o700); err != nil {
 			return err
 		}
@@ -159,6 +161,16 @@ func (s *Store) begin(ctx context.Context) (_ context.Context, end func(), _ err
 	ctx, cancel := context.WithCancel(ctx)
 	stop := context.AfterFunc(s.closing, cancel)
 	return ctx, func() { stop(); cancel(); s.calls.Done() }, nil
+}
+
+// Changed is for one reader, and is ready when images may have come or gone since it last was.
+func (s *Store) Changed() <-chan struct{} { return s.changed }
+
+func (s *Store) announce() {
+	select {
+	case s.changed <- struct{}{}:
+	default:
+	}
 }
 
 // Dir returns the store's directory.

@@ -8,7 +8,6 @@ package link
 import (
 	"context"
 	"errors"
-	"io"
 	"iter"
 	"net"
 	"time"
@@ -48,7 +47,10 @@ type Session interface {
 	Report(ctx context.Context, report model.Report) error
 	// PutLog returns once the server holds a finished task's log durably.
 	PutLog(ctx context.Context, allocation string, task int, log iter.Seq2[model.LogChunk, error]) error
+	// ReportCondition returns once the server has recorded it.
+	ReportCondition(ctx context.Context, condition model.Condition) error
 	FileSession
+	ImportSession
 	Close()
 }
 
@@ -74,17 +76,4 @@ type Node interface {
 	Images
 	Volumes
 	Stockist
-}
-
-// Images manages a node's image cache.
-type Images interface {
-	// PullImage returns the image's digest, and a warning if the cache had to
-	// stand in for the registry.
-	PullImage(ctx context.Context, name string, credentials []model.Credential, progress func(model.Progress)) (digest, warning string, err error)
-	ImportImage(ctx context.Context, name string, archive io.Reader) (model.Image, error)
-	ListImages(ctx context.Context) ([]model.Image, error)
-	RemoveImage(ctx context.Context, name string) error
-	// PruneImages removes the pulled images that are neither in use nor required,
-	// and with all the imported ones too.
-	PruneImages(ctx context.Context, all bool) (removed []model.Image, freed int64, err error)
 }

@@ -12,7 +12,7 @@ type Stockist interface {
 	// read the market's list anew. It waits for none of that.
 	Require(ctx context.Context, pool model.Pool) error
 	Stock(ctx context.Context) (model.Stock, error)
-	// Prune deletes the pulled images and the downloads that are neither required
+	// Prune deletes the images and the downloads that are neither required
 	// nor in use.
 	Prune(ctx context.Context) (model.Pruned, error)
 }

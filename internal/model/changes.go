@@ -22,6 +22,9 @@ type Changes struct {
 	QuotaRefusals  []QuotaRefusal
 	Secrets        []FilledSecret
 	DeletedSecrets []SecretSet
+	Imports        []Import
+	// DeletedImports must not be imported again by the same changes.
+	DeletedImports []ImageKey
 	// DeletedJobs go with their plans, allocations, routes and events.
 	DeletedJobs   []string
 	DeletedTokens []string
@@ -64,6 +67,8 @@ func (c *Changes) Append(o Changes) {
 	c.Routes = append(c.Routes, o.Routes...)
 	c.Secrets = append(c.Secrets, o.Secrets...)
 	c.DeletedSecrets = append(c.DeletedSecrets, o.DeletedSecrets...)
+	c.Imports = append(c.Imports, o.Imports...)
+	c.DeletedImports = append(c.DeletedImports, o.DeletedImports...)
 	c.Pools = append(c.Pools, o.Pools...)
 	c.Tokens = append(c.Tokens, o.Tokens...)
 	c.Namespaces = append(c.Namespaces, o.Namespaces...)
@@ -83,6 +88,8 @@ func (c *Changes) Empty() bool {
 		len(c.DeletedNodes) == 0 &&
 		len(c.DeletedTokens) == 0 &&
 		len(c.Events) == 0 &&
+		len(c.Imports) == 0 &&
+		len(c.DeletedImports) == 0 &&
 		len(c.Jobs) == 0 &&
 		len(c.JoinTokens) == 0 &&
 		len(c.Namespaces) == 0 &&

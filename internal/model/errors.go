@@ -11,6 +11,8 @@ var (
 	ErrConflict = errors.New("conflict")
 	// ErrDenied is a request that its caller has no right to make.
 	ErrDenied = errors.New("denied")
+	// ErrDiskFull turns new work away until there is room again.
+	ErrDiskFull = errors.New("disk full")
 	// ErrUnavailable is worth a retry.
 	ErrUnavailable = errors.New("unavailable")
 )

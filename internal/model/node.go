@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"slices"
 	"time"
 )
 
@@ -50,6 +51,11 @@ type Condition struct {
 	Images []string `json:"images,omitempty"`
 	// DiskFull says that less than its reserve is free.
 	DiskFull bool `json:"diskFull,omitempty"`
+}
+
+// Same reports whether two conditions say the same.
+func (c Condition) Same(o Condition) bool {
+	return c.DiskFull == o.DiskFull && slices.Equal(c.Images, o.Images)
 }
 
 // Duty is what the operator wants of a node.
@@ -111,19 +117,3 @@ const (
 	CanSEVSNP   Capability = "SEV-SNP"
 	CanSEVGuest Capability = "SEV-GUEST"
 )
-
-// An Image is an entry of a node's image cache.
-type Image struct {
-	Name     string
-	Digest   string
-	Size     int64
-	Imported bool
-	InUse    bool
-	// Required images are those that the node's pool asks for, and Private ones
-	// go when nothing needs them.
-	Required, Private bool
-	// Uses counts the jobs that have run it.
-	Uses      int
-	CreatedAt time.Time
-	UsedAt    time.Time
-}

@@ -36,6 +36,8 @@ type Plan struct {
 	EndpointKey Secret `json:"endpointKey,omitempty"`
 	// Ingress is the server's present one, set when the plan is read.
 	Ingress Ingress `json:"-"`
+	// Imports are those that its tasks may name, set when a node reads the plan.
+	Imports []Import `json:"-"`
 
 	Logistics Logistics `json:"logistics,omitzero"`
 	// Definition is the file that the plan was compiled from, if any.

@@ -29,6 +29,7 @@ func (s *Store) write(ctx context.Context, w *writer, c model.Changes, revision 
 			strings.ToLower(r.Endpoint), r.Job, model.SortKey(r.Job), r.Task, r.Port)
 	}
 	s.writeSecrets(ctx, w, c)
+	writeImports(ctx, w, c)
 	for _, pool := range c.Pools {
 		w.exec(ctx, `INSERT INTO pools (name, sealed) VALUES ($1, $2)
 			ON CONFLICT (name) DO UPDATE SET sealed = excluded.sealed`,

@@ -37,7 +37,11 @@ type Image struct {
 	// It goes as soon as no job uses it and the pool does not require it.
 	Private bool `protobuf:"varint,9,opt,name=private,proto3" json:"private,omitempty"`
 	// How many jobs and pulls have asked for it.
-	Uses          int64 `protobuf:"varint,10,opt,name=uses,proto3" json:"uses,omitempty"`
+	Uses int64 `protobuf:"varint,10,opt,name=uses,proto3" json:"uses,omitempty"`
+	// Set for an import that is not for all namespaces.
+	Namespace string `protobuf:"bytes,11,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The connected nodes that have it unpacked.
+	Nodes         []string `protobuf:"bytes,12,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -140,6 +144,20 @@ func (x *Image) GetUses() int64 {
 		return x.Uses
 	}
 	return 0
+}
+
+func (x *Image) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *Image) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
 }
 
 type RegistryCredential struct {
@@ -275,6 +293,7 @@ type PullImageRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Credentials   []*RegistryCredential  `protobuf:"bytes,2,rep,name=credentials,proto3" json:"credentials,omitempty"`
+	Node          string                 `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -321,6 +340,13 @@ func (x *PullImageRequest) GetCredentials() []*RegistryCredential {
 		return x.Credentials
 	}
 	return nil
+}
+
+func (x *PullImageRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
 }
 
 type PullImageResponse struct {
@@ -483,6 +509,7 @@ func (x *ImportImageResponse) GetImage() *Image {
 
 type ListImagesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -517,9 +544,18 @@ func (*ListImagesRequest) Descriptor() ([]byte, []int) {
 	return file_berth_v1_image_proto_rawDescGZIP(), []int{7}
 }
 
+func (x *ListImagesRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
 type ListImagesResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Images        []*Image               `protobuf:"bytes,1,rep,name=images,proto3" json:"images,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Images []*Image               `protobuf:"bytes,1,rep,name=images,proto3" json:"images,omitempty"`
+	// One for each node that did not answer.
+	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -561,10 +597,19 @@ func (x *ListImagesResponse) GetImages() []*Image {
 	return nil
 }
 
+func (x *ListImagesResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
 type RemoveImageRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A name or a digest.
-	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Removes only that node's copy, and leaves an import on the server.
+	Node          string `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -602,6 +647,13 @@ func (*RemoveImageRequest) Descriptor() ([]byte, []int) {
 func (x *RemoveImageRequest) GetName() string {
 	if x != nil {
 		return x.Name
+	}
+	return ""
+}
+
+func (x *RemoveImageRequest) GetNode() string {
+	if x != nil {
+		return x.Node
 	}
 	return ""
 }
@@ -645,7 +697,9 @@ func (*RemoveImageResponse) Descriptor() ([]byte, []int) {
 type PruneImagesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Also removes imported images, which cannot be pulled again.
-	All           bool `protobuf:"varint,1,opt,name=all,proto3" json:"all,omitempty"`
+	All bool `protobuf:"varint,1,opt,name=all,proto3" json:"all,omitempty"`
+	// As in RemoveImageRequest.
+	Node          string `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -685,6 +739,13 @@ func (x *PruneImagesRequest) GetAll() bool {
 		return x.All
 	}
 	return false
+}
+
+func (x *PruneImagesRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
 }
 
 type PruneImagesResponse struct {
@@ -743,7 +804,7 @@ var File_berth_v1_image_proto protoreflect.FileDescriptor
 
 const file_berth_v1_image_proto_rawDesc = "" +
 	"\n" +
-	"\x14berth/v1/image.proto\x12\bberth.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbf\x02\n" +
+	"\x14berth/v1/image.proto\x12\bberth.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf3\x02\n" +
 	"\x05Image\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\x12\x1d\n" +
@@ -757,7 +818,9 @@ const file_berth_v1_image_proto_rawDesc = "" +
 	"\brequired\x18\b \x01(\bR\brequired\x12\x18\n" +
 	"\aprivate\x18\t \x01(\bR\aprivate\x12\x12\n" +
 	"\x04uses\x18\n" +
-	" \x01(\x03R\x04uses\"\xc5\x01\n" +
+	" \x01(\x03R\x04uses\x12\x1c\n" +
+	"\tnamespace\x18\v \x01(\tR\tnamespace\x12\x14\n" +
+	"\x05nodes\x18\f \x03(\tR\x05nodes\"\xc5\x01\n" +
 	"\x12RegistryCredential\x12\x1a\n" +
 	"\bregistry\x18\x01 \x01(\tR\bregistry\x12\x1a\n" +
 	"\busername\x18\x02 \x01(\tR\busername\x12\x1f\n" +
@@ -768,10 +831,11 @@ const file_berth_v1_image_proto_rawDesc = "" +
 	"\n" +
 	"done_bytes\x18\x01 \x01(\x03R\tdoneBytes\x12\x1f\n" +
 	"\vtotal_bytes\x18\x02 \x01(\x03R\n" +
-	"totalBytes\"f\n" +
+	"totalBytes\"z\n" +
 	"\x10PullImageRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12>\n" +
-	"\vcredentials\x18\x02 \x03(\v2\x1c.berth.v1.RegistryCredentialR\vcredentials\"u\n" +
+	"\vcredentials\x18\x02 \x03(\v2\x1c.berth.v1.RegistryCredentialR\vcredentials\x12\x12\n" +
+	"\x04node\x18\x03 \x01(\tR\x04node\"u\n" +
 	"\x11PullImageResponse\x12.\n" +
 	"\bprogress\x18\x01 \x01(\v2\x12.berth.v1.ProgressR\bprogress\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\x12\x18\n" +
@@ -780,15 +844,19 @@ const file_berth_v1_image_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\"<\n" +
 	"\x13ImportImageResponse\x12%\n" +
-	"\x05image\x18\x01 \x01(\v2\x0f.berth.v1.ImageR\x05image\"\x13\n" +
-	"\x11ListImagesRequest\"=\n" +
+	"\x05image\x18\x01 \x01(\v2\x0f.berth.v1.ImageR\x05image\"'\n" +
+	"\x11ListImagesRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\"Y\n" +
 	"\x12ListImagesResponse\x12'\n" +
-	"\x06images\x18\x01 \x03(\v2\x0f.berth.v1.ImageR\x06images\"(\n" +
+	"\x06images\x18\x01 \x03(\v2\x0f.berth.v1.ImageR\x06images\x12\x1a\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"<\n" +
 	"\x12RemoveImageRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\x15\n" +
-	"\x13RemoveImageResponse\"&\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\"\x15\n" +
+	"\x13RemoveImageResponse\":\n" +
 	"\x12PruneImagesRequest\x12\x10\n" +
-	"\x03all\x18\x01 \x01(\bR\x03all\"a\n" +
+	"\x03all\x18\x01 \x01(\bR\x03all\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\"a\n" +
 	"\x13PruneImagesResponse\x12)\n" +
 	"\aremoved\x18\x01 \x03(\v2\x0f.berth.v1.ImageR\aremoved\x12\x1f\n" +
 	"\vfreed_bytes\x18\x02 \x01(\x03R\n" +

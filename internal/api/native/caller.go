@@ -14,6 +14,8 @@ const namespaceHeader = "Berth-Namespace"
 type call struct {
 	caller    access.Caller
 	namespace string
+	// named says that the request gave the namespace.
+	named bool
 }
 
 type callKey struct{}
@@ -31,3 +33,11 @@ func callerOf(ctx context.Context) access.Caller { return callOf(ctx).caller }
 // namespaceOf returns the namespace that a call is about. Unless the method is open
 // to anyone, the caller has the role there that its rule asks for.
 func namespaceOf(ctx context.Context) string { return callOf(ctx).namespace }
+
+// scopeOf is namespaceOf, but empty for a platform admin who has named none.
+func scopeOf(ctx context.Context) string {
+	if c := callOf(ctx); c.named || !c.caller.Platform() {
+		return c.namespace
+	}
+	return ""
+}

@@ -15,6 +15,7 @@ import (
 	berthv1 "github.com/berth/berth/gen/berth/v1"
 	"github.com/berth/berth/internal/api/native"
 	"github.com/berth/berth/internal/control/files"
+	"github.com/berth/berth/internal/control/images"
 	"github.com/berth/berth/internal/control/jobs"
 	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/control/nodes"
@@ -53,12 +54,15 @@ func newCluster(t *testing.T) *cluster {
 	c.session, err = registry.Connect(ctx, node, scriptedNode{handedOver: c.handedOver})
 	c.must(err)
 
+	stored, err := images.Open(ctx, images.Config{Ledger: books, Store: db, Nodes: registry})
+	c.must(err)
+
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	c.must(err)
 	running.Go(func() {
 		_ = native.Serve(ctx, listener, native.Config{
 			Jobs:  &jobs.Service{Ledger: books, Store: db, Nodes: registry, Files: uploads, Now: time.Now},
-			Nodes: registry, Files: uploads, Log: slog.New(slog.DiscardHandler),
+			Nodes: registry, Images: stored, Files: uploads, Log: slog.New(slog.DiscardHandler),
 		})
 	})
 	c.Client, err = client.New(client.Config{Dial: func(context.Context) (net.Conn, error) { return net.Dial("tcp", listener.Addr().String()) }})
@@ -117,6 +121,6 @@ func (n scriptedNode) ReadLog(ctx context.Context, _ model.LogRequest) iter.Seq2
 	}
 }
 
-func (scriptedNode) RemoveImage(context.Context, string) error {
-	return model.Refuse(model.ErrUnavailable, errors.New("not UTF-8: \xff"))
+func (scriptedNode) ListImages(context.Context) ([]model.Image, error) {
+	return nil, model.Refuse(model.ErrUnavailable, errors.New("not UTF-8: \xff"))
 }

@@ -40,7 +40,7 @@ func Handler(c Config) http.Handler {
 
 func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	caller, err := g.identify(r)
-	c := &call{caller: caller, namespace: cmp.Or(r.Header.Get(namespaceHeader), caller.Home())}
+	c := &call{caller: caller, namespace: cmp.Or(r.Header.Get(namespaceHeader), caller.Home()), named: r.Header.Get(namespaceHeader) != ""}
 	if err == nil {
 		err = g.permit(c, g.rules[r.URL.Path])
 	}

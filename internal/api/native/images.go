@@ -9,18 +9,18 @@ import (
 	"connectrpc.com/connect"
 
 	berthv1 "github.com/berth/berth/gen/berth/v1"
-	"github.com/berth/berth/internal/control/nodes"
+	"github.com/berth/berth/internal/control/images"
 	"github.com/berth/berth/internal/model"
 )
 
-type imageService struct{ nodes *nodes.Registry }
+type imageService struct{ images *images.Service }
+
+func imageScope(ctx context.Context, node string) images.Scope {
+	return images.Scope{Namespace: scopeOf(ctx), Node: node}
+}
 
 func (s imageService) PullImage(ctx context.Context, r *berthv1.PullImageRequest, stream *connect.ServerStream[berthv1.PullImageResponse]) error {
-	images, err := s.nodes.Local()
-	if err != nil {
-		return err
-	}
-	digest, warning, err := images.PullImage(ctx, r.GetName(), credentials(r.GetCredentials()), func(p model.Progress) {
+	digest, warning, err := s.images.Pull(ctx, imageScope(ctx, r.GetNode()), r.GetName(), credentials(r.GetCredentials()), func(p model.Progress) {
 		_ = stream.Send(&berthv1.PullImageResponse{Progress: wireProgress(p)}) // a lost caller ends the context
 	})
 	if err != nil {
@@ -30,14 +30,10 @@ func (s imageService) PullImage(ctx context.Context, r *berthv1.PullImageRequest
 }
 
 func (s imageService) ImportImage(ctx context.Context, stream *connect.ClientStream[berthv1.ImportImageRequest]) (*berthv1.ImportImageResponse, error) {
-	images, err := s.nodes.Local()
-	if err != nil {
-		return nil, err
-	}
 	if !stream.Receive() {
 		return nil, cmp.Or(stream.Err(), model.Refuse(model.ErrInvalid, errors.New("the import has no name and no data")))
 	}
-	image, err := images.ImportImage(ctx, stream.Msg().GetName(), &archiveReader{stream, stream.Msg().GetData()})
+	image, err := s.images.Import(ctx, scopeOf(ctx), stream.Msg().GetName(), &archiveReader{stream, stream.Msg().GetData()})
 	if err != nil {
 		return nil, err
 	}
@@ -62,38 +58,29 @@ func (a *archiveReader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func (s imageService) ListImages(ctx context.Context, _ *berthv1.ListImagesRequest) (*berthv1.ListImagesResponse, error) {
-	images, err := s.nodes.Local()
-	if err != nil {
-		return nil, err
+func (s imageService) ListImages(ctx context.Context, r *berthv1.ListImagesRequest) (*berthv1.ListImagesResponse, error) {
+	all, unanswered, err := s.images.List(ctx, imageScope(ctx, r.GetNode()))
+	response := &berthv1.ListImagesResponse{Images: wireImages(all...)}
+	for _, failure := range unanswered {
+		response.Warnings = append(response.Warnings, text(failure.Error()))
 	}
-	all, err := images.ListImages(ctx)
-	return &berthv1.ListImagesResponse{Images: wireImages(all...)}, err
+	return response, err
 }
 
 func (s imageService) RemoveImage(ctx context.Context, r *berthv1.RemoveImageRequest) (*berthv1.RemoveImageResponse, error) {
-	images, err := s.nodes.Local()
-	if err != nil {
-		return nil, err
-	}
-	s.nodes.AwaitCleanUp(ctx) // a job that has just ended may still hold the image
-	return &berthv1.RemoveImageResponse{}, images.RemoveImage(ctx, r.GetName())
+	return &berthv1.RemoveImageResponse{}, s.images.Remove(ctx, imageScope(ctx, r.GetNode()), r.GetName())
 }
 
 func (s imageService) PruneImages(ctx context.Context, r *berthv1.PruneImagesRequest) (*berthv1.PruneImagesResponse, error) {
-	images, err := s.nodes.Local()
-	if err != nil {
-		return nil, err
-	}
-	s.nodes.AwaitCleanUp(ctx)
-	removed, freed, err := images.PruneImages(ctx, r.GetAll())
+	removed, freed, err := s.images.Prune(ctx, imageScope(ctx, r.GetNode()), r.GetAll())
 	return &berthv1.PruneImagesResponse{Removed: wireImages(removed...), FreedBytes: freed}, err
 }
 
-func wireImages(images ...model.Image) []*berthv1.Image {
-	wire := make([]*berthv1.Image, len(images))
-	for i, image := range images {
+func wireImages(entries ...images.Entry) []*berthv1.Image {
+	wire := make([]*berthv1.Image, len(entries))
+	for i, image := range entries {
 		wire[i] = &berthv1.Image{
+			Namespace: image.Namespace, Nodes: image.Nodes,
 			Name: image.Name, Digest: image.Digest, SizeBytes: image.Size, Imported: image.Imported, InUse: image.InUse,
 			Required: image.Required, Private: image.Private, Uses: int64(image.Uses),
 			CreatedAt: timestamp(image.CreatedAt), UsedAt: timestamp(image.UsedAt),

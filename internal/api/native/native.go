@@ -18,6 +18,7 @@ import (
 	"github.com/berth/berth/internal/control/authority"
 	"github.com/berth/berth/internal/control/endpoints"
 	"github.com/berth/berth/internal/control/files"
+	"github.com/berth/berth/internal/control/images"
 	"github.com/berth/berth/internal/control/jobs"
 	"github.com/berth/berth/internal/control/nodes"
 	"github.com/berth/berth/internal/control/pools"
@@ -35,6 +36,7 @@ type Config struct {
 	Registrar *nodes.Registrar
 	Endpoints *endpoints.Service
 	Files     *files.Service
+	Images    *images.Service
 	Pools     *pools.Service
 	Access    *access.Service
 	Authority *authority.Authority
@@ -67,7 +69,7 @@ func newHandler(c Config) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle(berthv1connect.NewAccessServiceHandler(accessService{c.Access}, options))
 	mux.Handle(berthv1connect.NewJobServiceHandler(jobService{c.Jobs}, options))
-	mux.Handle(berthv1connect.NewImageServiceHandler(imageService{c.Nodes}, options))
+	mux.Handle(berthv1connect.NewImageServiceHandler(imageService{c.Images}, options))
 	mux.Handle(berthv1connect.NewServerServiceHandler(serverService{c.Nodes, c.Authority, c.Process}, options))
 	mux.Handle(berthv1connect.NewEndpointServiceHandler(newEndpointService(c), options))
 	mux.Handle(berthv1connect.NewFileServiceHandler(newFileService(c), options))
@@ -117,6 +119,8 @@ func withCode(ctx context.Context, err error) error {
 		code = connect.CodeInvalidArgument
 	case errors.Is(err, model.ErrConflict):
 		code = connect.CodeFailedPrecondition
+	case errors.Is(err, model.ErrDiskFull):
+		code = connect.CodeResourceExhausted
 	case errors.Is(err, model.ErrUnavailable):
 		code = connect.CodeUnavailable
 	case code != connect.CodeUnknown:

@@ -66,7 +66,7 @@ func TestRefusalsHaveTheirCodeAndTheWayOut(t *testing.T) {
 		{logs(&berthv1.ReadLogsRequest{Id: running, Attempt: 2}), notFound, "no attempt 2"},
 		{logs(&berthv1.ReadLogsRequest{Id: ended, Attempt: 2}), notFound, "no attempt 2"},
 		{logs(&berthv1.ReadLogsRequest{Id: running, Offsets: map[string]int64{"main": -1}}), invalid, "negative"},
-		{second(c.Images.RemoveImage(ctx, &berthv1.RemoveImageRequest{})), connect.CodeUnavailable, "not UTF-8"},
+		{second(c.Images.ListImages(ctx, &berthv1.ListImagesRequest{Node: "n"})), connect.CodeUnavailable, "not UTF-8"},
 	} {
 		if connect.CodeOf(want.err) != want.code || !strings.Contains(fmt.Sprint(want.err), want.text) {
 			t.Errorf("got %v, want %s with %q", want.err, want.code, want.text)

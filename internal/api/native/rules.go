@@ -45,12 +45,11 @@ func rules() map[string]rule {
 		v1.FileServiceGetVolumeProcedure:    reads(viewers),
 		v1.FileServiceRemoveVolumeProcedure: changes(editors),
 
-		// All namespaces share the nodes' images and their names.
 		v1.ImageServicePullImageProcedure:   changes(editors),
-		v1.ImageServiceImportImageProcedure: changes(platform),
-		v1.ImageServiceListImagesProcedure:  reads(platform),
-		v1.ImageServiceRemoveImageProcedure: changes(platform),
-		v1.ImageServicePruneImagesProcedure: changes(platform),
+		v1.ImageServiceImportImageProcedure: changes(editors),
+		v1.ImageServiceListImagesProcedure:  reads(viewers),
+		v1.ImageServiceRemoveImageProcedure: changes(editors),
+		v1.ImageServicePruneImagesProcedure: changes(editors),
 
 		v1.JobServiceSubmitJobProcedure:        changes(editors),
 		v1.JobServiceGetJobProcedure:           reads(viewers),

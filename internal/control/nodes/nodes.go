@@ -33,6 +33,8 @@ type Config struct {
 	Blobs   blob.Store
 	Files   *files.Service
 	Ingress model.Ingress
+	// Imports may be nil if no node asks for one.
+	Imports Imports
 	// Own is the name of the node inside this server, if it has one.
 	Own string
 	// Grace is how long a node may be silent before its work is given up.

@@ -124,7 +124,11 @@ func (s *session) Plan(ctx context.Context, allocation string) (*model.Plan, err
 	if err != nil {
 		return nil, err
 	}
-	return s.registry.Plan(ctx, a.Owner)
+	plan, err := s.registry.Plan(ctx, a.Owner)
+	if imports := s.registry.Imports; err == nil && imports != nil {
+		plan.Imports = imports.ForPlan(a.Namespace, plan)
+	}
+	return plan, err
 }
 
 func (s *session) Report(ctx context.Context, report model.Report) error {

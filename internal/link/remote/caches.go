@@ -2,7 +2,6 @@ package remote
 
 import (
 	"context"
-	"io"
 
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
@@ -10,11 +9,6 @@ import (
 
 // What a server calls about all that a node keeps from one job to the next.
 const (
-	pullImageCall    = method[pullRequest, pullReply]("pull-image")
-	importImageCall  = method[string, model.Image]("import-image")
-	listImagesCall   = method[none, []model.Image]("list-images")
-	removeImageCall  = method[string, none]("remove-image")
-	pruneImagesCall  = method[bool, pruneReply]("prune-images")
 	createVolumeCall = method[volumeRequest, none]("create-volume")
 	listVolumesCall  = method[string, []model.Volume]("list-volumes")
 	getVolumeCall    = method[volumeRequest, model.Volume]("get-volume")
@@ -24,41 +18,10 @@ const (
 	pruneCall        = method[none, model.Pruned]("prune")
 )
 
-type pullRequest struct {
-	Name        string
-	Credentials []model.Credential
-}
-
-// A pullReply has Progress, unless it is the last.
-type pullReply struct {
-	Progress        *model.Progress
-	Digest, Warning string
-}
-
-type pruneReply struct {
-	Removed []model.Image
-	Freed   int64
-}
-
 type volumeRequest struct{ Namespace, Name string }
 
 func serveCaches(h handlers, node link.Node) {
-	pullImageCall.serveReplies(h, func(ctx context.Context, r pullRequest, s *stream) error {
-		digest, warning, err := node.PullImage(ctx, r.Name, r.Credentials, func(p model.Progress) {
-			_ = send(s, pullReply{Progress: &p}) // a lost caller ends the context
-		})
-		if err != nil {
-			return err
-		}
-		return put(s, pullReply{Digest: digest, Warning: warning})
-	})
-	importImageCall.serveUpload(h, node.ImportImage)
-	listImagesCall.serve(h, func(ctx context.Context, _ none) ([]model.Image, error) { return node.ListImages(ctx) })
-	removeImageCall.serve(h, func(ctx context.Context, name string) (none, error) { return none{}, node.RemoveImage(ctx, name) })
-	pruneImagesCall.serve(h, func(ctx context.Context, all bool) (reply pruneReply, err error) {
-		reply.Removed, reply.Freed, err = node.PruneImages(ctx, all)
-		return reply, err
-	})
+	serveImages(h, node)
 	createVolumeCall.serve(h, func(ctx context.Context, r volumeRequest) (none, error) {
 		return none{}, node.CreateVolume(ctx, r.Namespace, r.Name)
 	})
@@ -72,36 +35,6 @@ func serveCaches(h handlers, node link.Node) {
 	requireCall.serve(h, func(ctx context.Context, pool model.Pool) (none, error) { return none{}, node.Require(ctx, pool) })
 	stockCall.serve(h, func(ctx context.Context, _ none) (model.Stock, error) { return node.Stock(ctx) })
 	pruneCall.serve(h, func(ctx context.Context, _ none) (model.Pruned, error) { return node.Prune(ctx) })
-}
-
-func (n remoteNode) PullImage(ctx context.Context, name string, credentials []model.Credential, progress func(model.Progress)) (digest, warning string, err error) {
-	err = pullImageCall.follow(ctx, n.open, pullRequest{name, credentials}, func(reply pullReply, _ io.Reader) error {
-		if digest, warning = reply.Digest, reply.Warning; reply.Progress != nil && progress != nil {
-			progress(*reply.Progress)
-		}
-		return nil
-	})
-	return digest, warning, err
-}
-
-func (n remoteNode) ImportImage(ctx context.Context, name string, archive io.Reader) (model.Image, error) {
-	return importImageCall.upload(ctx, n.open, name, func(w io.Writer) error {
-		_, err := io.Copy(w, archive)
-		return err
-	})
-}
-
-func (n remoteNode) ListImages(ctx context.Context) ([]model.Image, error) {
-	return listImagesCall.ask(ctx, n.open, none{})
-}
-
-func (n remoteNode) RemoveImage(ctx context.Context, name string) error {
-	return removeImageCall.tell(ctx, n.open, name)
-}
-
-func (n remoteNode) PruneImages(ctx context.Context, all bool) (removed []model.Image, freed int64, err error) {
-	reply, err := pruneImagesCall.ask(ctx, n.open, all)
-	return reply.Removed, reply.Freed, err
 }
 
 func (n remoteNode) CreateVolume(ctx context.Context, namespace, name string) error {

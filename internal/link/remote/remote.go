@@ -61,7 +61,7 @@ func errorKinds() map[string]error {
 	return map[string]error{
 		"not-found": model.ErrNotFound, "invalid": model.ErrInvalid, "conflict": model.ErrConflict, "unavailable": model.ErrUnavailable,
 		"log-gone": model.ErrLogGone, "stale": link.ErrStale, "revoked": link.ErrRevoked, "broken": link.ErrBroken,
-		"refused": syscall.ECONNREFUSED,
+		"refused": syscall.ECONNREFUSED, "disk-full": model.ErrDiskFull,
 	}
 }
 

@@ -28,6 +28,7 @@ const (
 type planReply struct {
 	Plan    *model.Plan
 	Ingress model.Ingress
+	Imports []model.Import
 }
 
 type taskRequest struct {
@@ -53,12 +54,13 @@ func serveSession(session link.Session, end func()) handlers {
 		}
 	})
 	renewCall.serve(h, session.Renew)
+	serveImports(h, session)
 	planCall.serve(h, func(ctx context.Context, allocation string) (planReply, error) {
 		plan, err := session.Plan(ctx, allocation)
 		if err != nil {
 			return planReply{}, err
 		}
-		return planReply{plan, plan.Ingress}, nil
+		return planReply{Plan: plan, Ingress: plan.Ingress, Imports: plan.Imports}, nil
 	})
 	reportCall.serve(h, func(ctx context.Context, report model.Report) (none, error) {
 		return none{}, session.Report(ctx, report)
@@ -96,7 +98,7 @@ func (s *session) Plan(ctx context.Context, allocation string) (*model.Plan, err
 	if reply.Plan == nil {
 		return nil, errBroken
 	}
-	reply.Plan.Ingress = reply.Ingress
+	reply.Plan.Ingress, reply.Plan.Imports = reply.Ingress, reply.Imports
 	return reply.Plan, nil
 }
 

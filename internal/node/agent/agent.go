@@ -19,7 +19,11 @@ import (
 
 // Connect opens the link. Once it has returned, the server can place work here.
 func (a *Agent) Connect(ctx context.Context, server link.Server) (link.Session, error) {
-	return server.Connect(ctx, a.node, a)
+	session, err := server.Connect(ctx, a.node, a)
+	if err == nil {
+		a.session.Store(&session)
+	}
+	return session, err
 }
 
 // Run serves a session's assignments until the context ends or the session fails.
@@ -30,6 +34,8 @@ func (a *Agent) Run(ctx context.Context, session link.Session) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	c.running.Go(func() { a.stock.Run(ctx) })
+	connected := make(chan struct{}, 1)
+	c.running.Go(func() { a.reportConditions(ctx, session, connected) })
 	for {
 		assignments, err := session.Assignments(ctx)
 		if ctx.Err() != nil {
@@ -41,6 +47,9 @@ func (a *Agent) Run(ctx context.Context, session link.Session) error {
 		}
 		if err != nil {
 			return err
+		}
+		if assignments.Whole && len(connected) == 0 {
+			connected <- struct{}{}
 		}
 		for _, allocation := range assignments.Allocations {
 			c.assign(ctx, a.host, session, allocation)

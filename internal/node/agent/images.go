@@ -3,58 +3,65 @@ package agent
 import (
 	"context"
 	"errors"
-	"io"
 
 	"github.com/berth/berth/internal/image"
+	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/node/imports"
 )
 
 // PullImage implements link.Images.
-func (a *Agent) PullImage(ctx context.Context, name string, credentials []model.Credential, progress func(model.Progress)) (digest, warning string, err error) {
-	img, err := a.host.Images.Acquire(ctx, image.Request{Reference: name, Credentials: credentials, Progress: progress})
+func (a *Agent) PullImage(ctx context.Context, pull link.Pull, progress func(model.Progress)) (digest, warning string, err error) {
+	img, err := a.host.Images.Acquire(ctx, image.Request{
+		Reference: pull.Name, Credentials: pull.Credentials, User: image.User{Namespace: pull.Namespace}, Progress: progress,
+	})
 	return img.Digest, img.Warning, classify(err)
 }
 
-// ImportImage implements link.Images.
-func (a *Agent) ImportImage(ctx context.Context, name string, archive io.Reader) (model.Image, error) {
-	info, err := a.host.Images.Import(ctx, archive, name)
-	return model.Image(info), classify(err)
+// FetchImport implements link.Images.
+func (a *Agent) FetchImport(ctx context.Context, i model.Import) error {
+	session := a.session.Load()
+	if session == nil {
+		return model.Refuse(model.ErrUnavailable, link.ErrBroken)
+	}
+	source := imports.Source{Server: *session, Name: link.ImportName{Name: i.Name}}
+	_, err := a.host.Images.AcquireImport(ctx, image.ImportRequest{Import: i, Source: source})
+	return classify(err)
 }
 
 // ListImages implements link.Images.
-func (a *Agent) ListImages(context.Context) ([]model.Image, error) {
-	infos, err := a.host.Images.List()
-	return toModel(infos), classify(err)
-}
+func (a *Agent) ListImages(context.Context) ([]model.Image, error) { return a.host.Images.List() }
 
-// RemoveImage implements link.Images.
-func (a *Agent) RemoveImage(_ context.Context, name string) error {
-	return classify(a.host.Images.Remove(name))
-}
-
-// PruneImages implements link.Images.
-func (a *Agent) PruneImages(_ context.Context, all bool) (removed []model.Image, freed int64, err error) {
-	infos, freed, err := a.host.Images.Prune(all)
-	return toModel(infos), freed, classify(err)
-}
-
-func toModel(infos []image.Info) []model.Image {
-	images := make([]model.Image, len(infos))
-	for i, info := range infos {
-		images[i] = model.Image(info)
-	}
-	return images
+// RemoveImages implements link.Images.
+func (a *Agent) RemoveImages(_ context.Context, keys []model.ImageKey) (removed []model.Image, freed int64, err error) {
+	removed, freed, err = a.host.Images.Remove(keys...)
+	swept, sweepErr := a.host.Images.Sweep()
+	return removed, freed + swept, errors.Join(err, sweepErr)
 }
 
 // classify gives the image store's errors the kinds that cross the link.
 func classify(err error) error {
-	switch {
-	case errors.Is(err, image.ErrNotFound):
-		return model.Refuse(model.ErrNotFound, err)
-	case errors.Is(err, image.ErrInUse), errors.Is(err, image.ErrRequired):
-		return model.Refuse(model.ErrConflict, err)
-	case errors.Is(err, image.ErrInvalid):
+	if errors.Is(err, image.ErrInvalid) {
 		return model.Refuse(model.ErrInvalid, err)
+	}
+	return err
+}
+
+// poolImages is the image store as the stock keeper sees it.
+type poolImages struct {
+	*image.Store
+	agent *Agent
+}
+
+// Fetch takes a required image from the server if it has been imported for all namespaces.
+func (p poolImages) Fetch(ctx context.Context, name string, progress func(model.Progress)) error {
+	server, asked := *p.agent.session.Load(), link.ImportName{Name: name} // the keeper runs within a session
+	imported, err := imports.Find(ctx, server, asked)
+	if errors.Is(err, model.ErrNotFound) {
+		return p.Store.Fetch(ctx, name, progress)
+	}
+	if err == nil {
+		_, err = imports.Acquire(ctx, p.Store, server, asked, image.ImportRequest{Import: imported, Progress: progress})
 	}
 	return err
 }

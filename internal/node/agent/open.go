@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -59,6 +60,8 @@ type Agent struct {
 	host   *runner.Host
 	holder *holder.Holder
 	cgroup cgroup.Parent
+	// session is nil until Connect has returned.
+	session atomic.Pointer[link.Session]
 }
 
 // Open prepares the machine and adopts what an earlier agent left running. For
@@ -140,7 +143,7 @@ func (a *Agent) openCaches(c Config) error {
 		return err
 	}
 	a.stock, err = stock.Open(stock.Config{
-		Dir: filepath.Join(c.Dir, "stock"), Images: host.Images, Downloads: host.Downloads,
+		Dir: filepath.Join(c.Dir, "stock"), Images: poolImages{host.Images, a}, Downloads: host.Downloads,
 		Outbound: policy, MinFreeDisk: c.MinFreeDisk, Log: c.Log,
 	})
 	a.Volumes, a.Stockist = host.Files, a.stock

@@ -6,7 +6,9 @@ import (
 	"sync"
 
 	"github.com/berth/berth/internal/image"
+	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/node/imports"
 )
 
 // An imageCache resolves each of a plan's images once, so that its tasks agree
@@ -29,7 +31,14 @@ type fetch struct {
 
 func (e *execution) acquireImage(ctx context.Context, c *model.Container, progress func(model.Progress)) (image.Image, error) {
 	key := imageKey{name: c.Image}
-	request := image.Request{Reference: c.Image, Credentials: e.plan.Credentials, Holder: e.allocation.ID, Progress: progress}
+	user := image.User{Holder: e.allocation.ID, Namespace: e.allocation.Namespace}
+	if imported, ok := image.FindImport(e.plan.Imports, c.Image); ok {
+		return e.images.get(ctx, key, func() (image.Image, error) {
+			name := link.ImportName{Allocation: e.allocation.ID, Name: c.Image}
+			return imports.Acquire(ctx, e.host.Images, e.session, name, image.ImportRequest{Import: imported, User: user, Progress: progress})
+		})
+	}
+	request := image.Request{Reference: c.Image, Credentials: e.plan.Credentials, User: user, Progress: progress}
 	if c.Credential != nil {
 		// What an op brings is meant for its image, however it spells the server.
 		key.credential = *c.Credential

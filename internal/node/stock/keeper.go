@@ -15,7 +15,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berth/berth/internal/image"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/download"
 	"github.com/berth/berth/internal/outbound"
@@ -26,8 +25,8 @@ type Images interface {
 	Dir() string
 	Require(images []model.RequiredImage, complete bool) error
 	Fetch(ctx context.Context, name string, progress func(model.Progress)) error
-	List() ([]image.Info, error)
-	Evict(name string, lastUse time.Time) (evicted bool, freed int64, err error)
+	List() ([]model.Image, error)
+	Evict(key model.ImageKey, lastUse time.Time) (evicted bool, freed int64, err error)
 	ForgetLost() error
 	Sweep() (freed int64, err error)
 }

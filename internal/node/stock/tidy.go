@@ -20,20 +20,20 @@ const (
 // An entry is an image or a download that may be deleted.
 type entry struct {
 	identity
-	name    string
-	private bool
-	usedAt  time.Time
+	// namespace is that of an import which is not for all.
+	namespace, name string
+	private         bool
+	usedAt          time.Time
 }
 
 func (e entry) expired(now time.Time) bool { return e.private || now.Sub(e.usedAt) > maxIdle }
 
 // spare lists what is neither required nor in use, least recently used first.
-// Imported images are left out, as nothing could bring them back.
 func (k *Keeper) spare() (entries []entry, _ error) {
 	images, imageErr := k.config.Images.List()
 	for _, i := range images {
-		if !i.Required && !i.InUse && !i.Imported {
-			entries = append(entries, entry{identity{true, i.Name}, i.Name, i.Private, i.UsedAt})
+		if !i.Required && !i.InUse {
+			entries = append(entries, entry{identity{true, i.Name}, i.Namespace, i.Name, i.Private, i.UsedAt})
 		}
 	}
 	downloads, downloadErr := k.config.Downloads.List()
@@ -41,7 +41,7 @@ func (k *Keeper) spare() (entries []entry, _ error) {
 	defer k.mu.Unlock()
 	for _, d := range downloads {
 		if !k.marks.keys[d.Key] && !d.InUse {
-			entries = append(entries, entry{identity{false, d.Key}, d.Description, false, d.UsedAt})
+			entries = append(entries, entry{identity{false, d.Key}, "", d.Description, false, d.UsedAt})
 		}
 	}
 	slices.SortStableFunc(entries, func(a, b entry) int { return a.usedAt.Compare(b.usedAt) })
@@ -51,7 +51,7 @@ func (k *Keeper) spare() (entries []entry, _ error) {
 // remove deletes an entry, unless it has ceased to be spare.
 func (k *Keeper) remove(e entry) (removed bool, freed int64, err error) {
 	if e.image {
-		return k.config.Images.Evict(e.key, e.usedAt)
+		return k.config.Images.Evict(model.ImageKey{Namespace: e.namespace, Name: e.key}, e.usedAt)
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()

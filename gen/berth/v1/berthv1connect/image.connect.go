@@ -56,8 +56,8 @@ type ImageServiceClient interface {
 	// of an OCI layout.
 	ImportImage(context.Context) (*connect.ClientStreamForClientSimple[v1.ImportImageRequest, v1.ImportImageResponse], error)
 	ListImages(context.Context, *v1.ListImagesRequest) (*v1.ListImagesResponse, error)
-	// RemoveImage gives NOT_FOUND, or FAILED_PRECONDITION if a job uses the image or
-	// the pool requires it.
+	// RemoveImage gives NOT_FOUND, or FAILED_PRECONDITION if a job uses the image, a
+	// pool requires it or it is not the namespace's own.
 	RemoveImage(context.Context, *v1.RemoveImageRequest) (*v1.RemoveImageResponse, error)
 	PruneImages(context.Context, *v1.PruneImagesRequest) (*v1.PruneImagesResponse, error)
 }
@@ -160,8 +160,8 @@ type ImageServiceHandler interface {
 	// of an OCI layout.
 	ImportImage(context.Context, *connect.ClientStream[v1.ImportImageRequest]) (*v1.ImportImageResponse, error)
 	ListImages(context.Context, *v1.ListImagesRequest) (*v1.ListImagesResponse, error)
-	// RemoveImage gives NOT_FOUND, or FAILED_PRECONDITION if a job uses the image or
-	// the pool requires it.
+	// RemoveImage gives NOT_FOUND, or FAILED_PRECONDITION if a job uses the image, a
+	// pool requires it or it is not the namespace's own.
 	RemoveImage(context.Context, *v1.RemoveImageRequest) (*v1.RemoveImageResponse, error)
 	PruneImages(context.Context, *v1.PruneImagesRequest) (*v1.PruneImagesResponse, error)
 }

@@ -1,0 +1,128 @@
+package images
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"syscall"
+
+	"github.com/berth/berth/internal/image/archive"
+	"github.com/berth/berth/internal/image/oci"
+	"github.com/berth/berth/internal/model"
+)
+
+// Import stores the image in r under a name, for a namespace or, without one, for all.
+// It replaces an earlier import of theirs with that name. r is as in package archive. A bad
+// name or archive gives model.ErrInvalid, and changes nothing.
+func (s *Service) Import(ctx context.Context, namespace, name string, r io.Reader) (Entry, error) {
+	ref, err := oci.ParseReference(name)
+	if err == nil && ref.Tag == "" {
+		err = fmt.Errorf("cannot import as %s: give a name with a tag, not a digest", ref)
+	}
+	if err != nil {
+		return Entry{}, model.Refuse(model.ErrInvalid, err)
+	}
+	i := model.Import{ImageKey: model.ImageKey{Namespace: namespace, Name: ref.String()}, CreatedAt: s.Now()}
+	if err := s.receive(ctx, &i, ref, r); err != nil {
+		return Entry{}, fmt.Errorf("import %s: %w", ref, err)
+	}
+	if namespace == "" {
+		s.restock(ctx, i.Name)
+	}
+	return importEntry(i), nil
+}
+
+func (s *Service) receive(ctx context.Context, i *model.Import, ref oci.Reference, r io.Reader) error {
+	if err := os.MkdirAll(s.Scratch, 0o700); err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp(s.Scratch, "")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	files, err := read(ctx, i, ref, r, archive.Blobs(dir))
+	if _, ours := errors.AsType[syscall.Errno](err); err != nil && !ours && ctx.Err() == nil && !errors.Is(err, model.ErrDiskFull) {
+		err = model.Refuse(model.ErrInvalid, err)
+	}
+	if err != nil {
+		return err
+	}
+
+	done := s.expect(ctx, i.Blobs)
+	for digest, file := range files {
+		if err == nil {
+			err = s.move(ctx, file, digest)
+		}
+	}
+	if err == nil {
+		err = s.try(ctx, *i)
+	}
+	if err != nil {
+		done(true)
+		return err
+	}
+	// If the commit fails, another server may be in charge, and need the blobs.
+	defer done(false)
+	_, err = s.commit(ctx, model.Changes{Imports: []model.Import{*i}})
+	return err
+}
+
+// read fills in i from an archive, and returns the file of each of its blobs.
+func read(ctx context.Context, i *model.Import, ref oci.Reference, r io.Reader, dir archive.Blobs) (files map[string]string, _ error) {
+	digest, err := archive.Read(ctx, r, dir, ref)
+	if err != nil {
+		return nil, fmt.Errorf("read the archive: %w", err)
+	}
+	contents, err := archive.Check(ctx, dir, digest)
+	if err != nil {
+		return nil, err
+	}
+	i.Digest, i.Size, i.Blobs, files = digest.String(), contents.Size, map[string]int64{}, map[string]string{}
+	for digest, size := range contents.Blobs {
+		i.Blobs[digest.String()], files[digest.String()] = size, dir.Path(digest)
+	}
+	return files, nil
+}
+
+// try has one node unpack an import, since only that shows all that is wrong with it.
+// What is the node's own trouble does not count.
+func (s *Service) try(ctx context.Context, i model.Import) error {
+	connected, err := s.members(ctx, "")
+	if err != nil {
+		return err
+	}
+	for _, suits := range []func(member) bool{
+		func(m member) bool { return m.ID == s.Nodes.Own },
+		func(m member) bool { return m.TakesWork() && m.Pool == model.DefaultPool },
+		func(m member) bool { return m.TakesWork() },
+	} {
+		if at := slices.IndexFunc(connected, suits); at >= 0 {
+			err := s.offer(ctx, connected[at], i)
+			if errors.Is(err, model.ErrInvalid) {
+				return err
+			}
+			if err != nil && ctx.Err() == nil {
+				s.Log.Warn("an import has not been tried", "image", i.Name, "node", connected[at].ID, "error", err)
+			}
+			break
+		}
+	}
+	return ctx.Err()
+}
+
+// restock tells the nodes whose pools may require an image that it has been imported.
+func (s *Service) restock(ctx context.Context, name string) {
+	connected, _ := s.members(ctx, "") // a node that is not told notices within the hour
+	named := map[string]bool{}
+	connected = slices.DeleteFunc(connected, func(m member) bool {
+		if _, known := named[m.Pool]; !known {
+			named[m.Pool], _ = s.poolNames(ctx, m.Pool, name)
+		}
+		return !named[m.Pool]
+	})
+	_ = each(ctx, connected, answerPatience, func(ctx context.Context, _ int, m member) error { return s.Brief(ctx, m.ID) })
+}

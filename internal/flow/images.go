@@ -1,0 +1,28 @@
+package flow
+
+import (
+	"encoding/json"
+	"slices"
+
+	"github.com/berth/berth/internal/model"
+)
+
+// ImagesNamed returns the images of a plan's tasks as they are spelt, each once. open
+// says that some task has literals in its image, which may then turn out to be any.
+func ImagesNamed(plan *model.Plan) (names []string, open bool) {
+	for i := range plan.Tasks {
+		switch t := &plan.Tasks[i]; {
+		case t.Action.Container != nil:
+			names = append(names, t.Action.Container.Image)
+		case runsContainer(t):
+			var args struct{ Image string }
+			if json.Unmarshal(t.Template.Args, &args) != nil || args.Image == "" || hasLiteral(args.Image) {
+				open = true
+			} else {
+				names = append(names, args.Image)
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names), open
+}

@@ -1,0 +1,43 @@
+package model
+
+import "time"
+
+// An ImageKey tells an image from the others of a node, or an import from the others.
+type ImageKey struct {
+	// Namespace is empty for a pulled image, and for an import that is for all namespaces.
+	Namespace string `json:"namespace,omitempty"`
+	// Name is canonical.
+	Name string `json:"name"`
+}
+
+// An Import is an image that the server keeps for its nodes. For the jobs that it
+// is for, it stands in for whatever a registry has under its name.
+type Import struct {
+	ImageKey
+	Digest string `json:"digest"`
+	// Blobs has the size of each blob, by digest. Nodes are not told.
+	Blobs map[string]int64 `json:"blobs,omitempty"`
+	// Size is that of the files in its layers.
+	Size      int64     `json:"size"`
+	CreatedAt time.Time `json:"createdAt"`
+}
+
+// An Image is an entry of a node's image cache.
+type Image struct {
+	ImageKey
+	Digest string
+	// Size is that of the unpacked files, including layers that others share.
+	Size int64
+	// Imported marks a copy of an Import.
+	Imported bool
+	InUse    bool
+	// Required images are those that the node's pool asks for, and Private ones
+	// go when nothing needs them.
+	Required, Private bool
+	// Uses counts the jobs and pulls that asked for it, and UsedBy has their
+	// namespaces. An image that the pool brought in starts at one.
+	Uses   int
+	UsedBy []string
+	// CreatedAt is when it entered the cache.
+	CreatedAt, UsedAt time.Time
+}
