@@ -1,3 +1,5 @@
+//go:build linux
+
 package main
 
 import (
@@ -18,6 +20,7 @@ import (
 	"github.com/berth/berth/internal/control/authority"
 	"github.com/berth/berth/internal/control/endpoints"
 	"github.com/berth/berth/internal/control/files"
+	"github.com/berth/berth/internal/control/idempotency"
 	"github.com/berth/berth/internal/control/images"
 	"github.com/berth/berth/internal/control/jobs"
 	"github.com/berth/berth/internal/control/ledger"
@@ -145,6 +148,7 @@ func (s *server) startControl(ctx context.Context) (err error) {
 		Ledger: s.ledger, Authority: api.Authority, Addresses: s.listeners.addresses(s.config.Advertise), CertificateLife: s.config.NodeCertificateLife,
 	}
 	api.Jobs = &jobs.Service{Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Files: api.Files, Now: time.Now}
+	api.Jobs.Keys = &idempotency.Keys{Store: s.store, Now: time.Now}
 	api.Endpoints = &endpoints.Service{Ledger: s.ledger, Store: s.store, Jobs: api.Jobs, Nodes: api.Nodes}
 	api.Pools = &pools.Service{Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Describe: download.Describe}
 	api.Access = &access.Service{Ledger: s.ledger, Store: s.store, Now: time.Now}

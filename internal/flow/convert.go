@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/internal/image"
+	"github.com/berth/berth/internal/image/oci"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/jobspec"
 )
@@ -43,7 +43,7 @@ func (c *converter) action(op *jobspec.Op) model.Action {
 func (c *converter) container(a *jobspec.ContainerArgs) *model.Container {
 	c.required("image", a.Image)
 	if strings.TrimSpace(a.Image) != "" && !hasNUL(a.Image) && c.settled(a.Image) {
-		if err := image.CheckReference(a.Image); err != nil {
+		if _, err := oci.ParseReference(a.Image); err != nil {
 			c.refuseField("image", err.Error())
 		}
 	}

@@ -3,7 +3,7 @@ package flow
 import (
 	"fmt"
 
-	"github.com/berth/berth/internal/image"
+	"github.com/berth/berth/internal/image/oci"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/jobspec"
 )
@@ -24,11 +24,11 @@ func Requirements(data []byte, opts jobspec.RequirementsOptions) (model.Requirem
 	var required model.Requirements
 	c := converter{refusals: &refusals{}}
 	for i, entry := range list.Images {
-		name, err := image.CanonicalName(entry.Name)
+		name, err := oci.ParseReference(entry.Name)
 		if err != nil {
 			c.refuse(fmt.Sprintf("required_images[%d]", i), err.Error())
 		}
-		required.Images = append(required.Images, model.RequiredImage{Name: name, Credential: credential(entry.Auth)})
+		required.Images = append(required.Images, model.RequiredImage{Name: name.String(), Credential: credential(entry.Auth)})
 	}
 	for i, r := range list.Resources {
 		required.Downloads = append(required.Downloads, c.download(fmt.Sprintf("required_remote_resources[%d].", i), r))

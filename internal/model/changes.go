@@ -14,6 +14,7 @@ type Changes struct {
 	Tasks          []AllocationTasks
 	Nodes          []Node
 	Events         []Event
+	Receipts       []Receipt
 	Routes         []Route
 	Pools          []Pool
 	Tokens         []Token
@@ -64,6 +65,7 @@ func (c *Changes) Append(o Changes) {
 	c.Tasks = append(c.Tasks, o.Tasks...)
 	c.Nodes = append(c.Nodes, o.Nodes...)
 	c.Events = append(c.Events, o.Events...)
+	c.Receipts = append(c.Receipts, o.Receipts...)
 	c.Routes = append(c.Routes, o.Routes...)
 	c.Secrets = append(c.Secrets, o.Secrets...)
 	c.DeletedSecrets = append(c.DeletedSecrets, o.DeletedSecrets...)
@@ -97,6 +99,7 @@ func (c *Changes) Empty() bool {
 		len(c.Plans) == 0 &&
 		len(c.Pools) == 0 &&
 		len(c.QuotaRefusals) == 0 &&
+		len(c.Receipts) == 0 &&
 		len(c.Routes) == 0 &&
 		len(c.Secrets) == 0 &&
 		len(c.DeletedSecrets) == 0 &&

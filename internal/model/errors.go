@@ -13,6 +13,8 @@ var (
 	ErrDenied = errors.New("denied")
 	// ErrDiskFull turns new work away until there is room again.
 	ErrDiskFull = errors.New("disk full")
+	// ErrExpired is a revision from which no watch can resume.
+	ErrExpired = errors.New("expired")
 	// ErrUnavailable is worth a retry.
 	ErrUnavailable = errors.New("unavailable")
 )

@@ -27,6 +27,11 @@ const (
 	JobTimedOut   JobPhase = "timed-out"
 )
 
+// JobPhases returns all phases.
+func JobPhases() []JobPhase {
+	return []JobPhase{JobAwaiting, JobQueued, JobRunning, JobDelivering, JobSucceeded, JobFailed, JobStopped, JobTimedOut}
+}
+
 // Ended reports whether the phase is final.
 func (p JobPhase) Ended() bool {
 	return p == JobSucceeded || p == JobFailed || p == JobStopped || p == JobTimedOut

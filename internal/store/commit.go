@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"strings"
+	"time"
 
 	"github.com/berth/berth/internal/model"
 )
@@ -15,9 +16,9 @@ func (s *Store) write(ctx context.Context, w *writer, c model.Changes, revision 
 			node.ID, encode(w, node))
 	}
 	for _, job := range latest(c.Jobs, func(j model.Job) string { return j.ID }) {
-		w.row(ctx, `INSERT INTO jobs (sort_key, id, namespace, created, ended, record) VALUES ($1, $2, $3, $4, $5, $6)
-			ON CONFLICT (sort_key) DO UPDATE SET ended = excluded.ended, record = excluded.record`,
-			model.SortKey(job.ID), job.ID, job.Namespace, job.CreatedAt.UnixNano(), job.Phase.Ended(), encode(w, job))
+		w.row(ctx, `INSERT INTO jobs (sort_key, id, namespace, name, created, phase, ended, revision, record) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+			ON CONFLICT (sort_key) DO UPDATE SET phase = excluded.phase, ended = excluded.ended, revision = excluded.revision, record = excluded.record`,
+			model.SortKey(job.ID), job.ID, job.Namespace, job.Name, job.CreatedAt.UnixNano(), string(job.Phase), job.Phase.Ended(), revision, encode(w, job))
 	}
 	for _, p := range latest(c.Plans, func(p model.OwnedPlan) string { return p.Owner }) {
 		w.row(ctx, `INSERT INTO plans (owner, sealed) VALUES ($1, $2)
@@ -72,6 +73,8 @@ func (s *Store) write(ctx context.Context, w *writer, c model.Changes, revision 
 		w.row(ctx, `INSERT INTO events (subject, revision, position, at, message) VALUES ($1, $2, $3, $4, $5)`,
 			model.SortKey(event.Subject), revision, i, event.At.UnixNano(), event.Message)
 	}
+	s.writeReceipts(ctx, w, c.Receipts)
+	noteDeletions(ctx, w, c.DeletedJobs, revision, time.Now())
 	for _, id := range c.DeletedJobs {
 		key := model.SortKey(id)
 		w.exec(ctx, `DELETE FROM tasks WHERE allocation IN (SELECT sort_key FROM allocations WHERE owner = $1)`, key)

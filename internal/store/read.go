@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"strings"
 	"time"
 
@@ -45,21 +44,6 @@ func (s *Store) Job(ctx context.Context, id string) (model.Job, error) {
 func (s *Store) JobsByPrefix(ctx context.Context, namespace, prefix string, limit int) ([]model.Job, error) {
 	return records[model.Job](ctx, s, `SELECT record FROM jobs WHERE substr(id, 1, $1) = $2 AND (namespace = $3 OR $3 = '') LIMIT $4`,
 		len(prefix), prefix, namespace, limit)
-}
-
-// A JobCursor is a place in the list of jobs. The zero value is its start.
-type JobCursor struct {
-	Created int64 // Unix nanoseconds
-	ID      string
-}
-
-// Jobs returns up to limit of a namespace's jobs that follow the cursor, newest first.
-func (s *Store) Jobs(ctx context.Context, namespace string, after JobCursor, limit int) ([]model.Job, error) {
-	if after.ID == "" {
-		after.Created = math.MaxInt64
-	}
-	return records[model.Job](ctx, s, `SELECT record FROM jobs WHERE namespace = $4 AND (created, sort_key) < ($1, $2)
-		ORDER BY created DESC, sort_key DESC LIMIT $3`, after.Created, model.SortKey(after.ID), limit, namespace)
 }
 
 // Allocation returns an allocation, or model.ErrNotFound.
@@ -129,8 +113,8 @@ func records[T any](ctx context.Context, s *Store, statement string, args ...any
 }
 
 // unsealed reads one record that was sealed under a label.
-func unsealed[T any](ctx context.Context, s *Store, label, statement, key string) (record T, err error) {
-	sealed, err := only(query(ctx, s, func(rows *sql.Rows, sealed *[]byte) error { return rows.Scan(sealed) }, statement, key))
+func unsealed[T any](ctx context.Context, s *Store, label, statement string, args ...any) (record T, err error) {
+	sealed, err := only(query(ctx, s, func(rows *sql.Rows, sealed *[]byte) error { return rows.Scan(sealed) }, statement, args...))
 	if err != nil {
 		return record, err
 	}

@@ -150,7 +150,7 @@ func TestPagesListEachJobOnceNewestFirst(t *testing.T) {
 	must(t, s.Commit(t.Context(), all))
 	var got []model.Job
 	for cursor := (JobCursor{}); len(got) <= len(all.Jobs); {
-		page, err := s.Jobs(t.Context(), "", cursor, 3)
+		page, err := s.Jobs(t.Context(), JobFilter{}, cursor, 3)
 		if must(t, err); len(page) == 0 {
 			break
 		}

@@ -327,9 +327,13 @@ type SubmitJobRequest struct {
 	Name    string      `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	Options *JobOptions `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
 	// For the images of ops that bring no credentials of their own.
-	Credentials   []*RegistryCredential `protobuf:"bytes,5,rep,name=credentials,proto3" json:"credentials,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Credentials []*RegistryCredential `protobuf:"bytes,5,rep,name=credentials,proto3" json:"credentials,omitempty"`
+	// Up to 200 printable ASCII characters. For a week after a request with this key has
+	// succeeded in the namespace, a repeat gets the same answer and creates nothing, and
+	// any other request with the key gets FAILED_PRECONDITION. The credentials may differ.
+	IdempotencyKey string `protobuf:"bytes,15,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *SubmitJobRequest) Reset() {
@@ -406,6 +410,13 @@ func (x *SubmitJobRequest) GetCredentials() []*RegistryCredential {
 		return x.Credentials
 	}
 	return nil
+}
+
+func (x *SubmitJobRequest) GetIdempotencyKey() string {
+	if x != nil {
+		return x.IdempotencyKey
+	}
+	return ""
 }
 
 type isSubmitJobRequest_Source interface {
@@ -1776,8 +1787,11 @@ func (x *GetJobResponse) GetEvents() []*Event {
 type ListJobsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// At most 1,000, which is also the default.
-	PageSize      int32  `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageSize  int32  `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// If set, only the jobs in one of these states, and only those with this name.
+	States        []JobState `protobuf:"varint,3,rep,packed,name=states,proto3,enum=berth.v1.JobState" json:"states,omitempty"`
+	Name          string     `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1826,11 +1840,27 @@ func (x *ListJobsRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListJobsRequest) GetStates() []JobState {
+	if x != nil {
+		return x.States
+	}
+	return nil
+}
+
+func (x *ListJobsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 type ListJobsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Jobs  []*Job                 `protobuf:"bytes,1,rep,name=jobs,proto3" json:"jobs,omitempty"`
-	// Empty after the last page.
+	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// The same on all pages. A watch from it has whatever they lack.
+	Revision      int64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1879,16 +1909,178 @@ func (x *ListJobsResponse) GetNextPageToken() string {
 	return ""
 }
 
+func (x *ListJobsResponse) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+type WatchJobsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// That of a list, or of a message of an earlier watch. From zero, every job is sent.
+	Revision      int64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchJobsRequest) Reset() {
+	*x = WatchJobsRequest{}
+	mi := &file_berth_v1_job_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchJobsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchJobsRequest) ProtoMessage() {}
+
+func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchJobsRequest.ProtoReflect.Descriptor instead.
+func (*WatchJobsRequest) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *WatchJobsRequest) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+type WatchJobsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first.
+	Changes []*JobChange `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
+	// Where to resume. A change may then come again.
+	Revision      int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchJobsResponse) Reset() {
+	*x = WatchJobsResponse{}
+	mi := &file_berth_v1_job_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchJobsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchJobsResponse) ProtoMessage() {}
+
+func (x *WatchJobsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchJobsResponse.ProtoReflect.Descriptor instead.
+func (*WatchJobsResponse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *WatchJobsResponse) GetChanges() []*JobChange {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *WatchJobsResponse) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+type JobChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As it is now, or as it was when it was deleted.
+	Job           *Job `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Deleted       bool `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JobChange) Reset() {
+	*x = JobChange{}
+	mi := &file_berth_v1_job_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JobChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JobChange) ProtoMessage() {}
+
+func (x *JobChange) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JobChange.ProtoReflect.Descriptor instead.
+func (*JobChange) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *JobChange) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *JobChange) GetDeleted() bool {
+	if x != nil {
+		return x.Deleted
+	}
+	return false
+}
+
 type WatchJobRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// That of a message of an earlier watch of the job. The first message may then leave
+	// out the ops that have not changed since.
+	Revision      int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchJobRequest) Reset() {
 	*x = WatchJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[17]
+	mi := &file_berth_v1_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1900,7 +2092,7 @@ func (x *WatchJobRequest) String() string {
 func (*WatchJobRequest) ProtoMessage() {}
 
 func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[17]
+	mi := &file_berth_v1_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1913,7 +2105,7 @@ func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{17}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *WatchJobRequest) GetId() string {
@@ -1923,18 +2115,27 @@ func (x *WatchJobRequest) GetId() string {
 	return ""
 }
 
+func (x *WatchJobRequest) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
 type WatchJobResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   *Job                   `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
 	// All ops in the first message of each attempt, and then those that changed.
-	Ops           []*Op `protobuf:"bytes,2,rep,name=ops,proto3" json:"ops,omitempty"`
+	Ops []*Op `protobuf:"bytes,2,rep,name=ops,proto3" json:"ops,omitempty"`
+	// Where to resume.
+	Revision      int64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchJobResponse) Reset() {
 	*x = WatchJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[18]
+	mi := &file_berth_v1_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1946,7 +2147,7 @@ func (x *WatchJobResponse) String() string {
 func (*WatchJobResponse) ProtoMessage() {}
 
 func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[18]
+	mi := &file_berth_v1_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1959,7 +2160,7 @@ func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobResponse.ProtoReflect.Descriptor instead.
 func (*WatchJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{18}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *WatchJobResponse) GetJob() *Job {
@@ -1976,6 +2177,13 @@ func (x *WatchJobResponse) GetOps() []*Op {
 	return nil
 }
 
+func (x *WatchJobResponse) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
 type StopJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1987,7 +2195,7 @@ type StopJobRequest struct {
 
 func (x *StopJobRequest) Reset() {
 	*x = StopJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[19]
+	mi := &file_berth_v1_job_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1999,7 +2207,7 @@ func (x *StopJobRequest) String() string {
 func (*StopJobRequest) ProtoMessage() {}
 
 func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[19]
+	mi := &file_berth_v1_job_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2012,7 +2220,7 @@ func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobRequest.ProtoReflect.Descriptor instead.
 func (*StopJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{19}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *StopJobRequest) GetId() string {
@@ -2038,7 +2246,7 @@ type StopJobResponse struct {
 
 func (x *StopJobResponse) Reset() {
 	*x = StopJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[20]
+	mi := &file_berth_v1_job_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2050,7 +2258,7 @@ func (x *StopJobResponse) String() string {
 func (*StopJobResponse) ProtoMessage() {}
 
 func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[20]
+	mi := &file_berth_v1_job_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2063,7 +2271,7 @@ func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobResponse.ProtoReflect.Descriptor instead.
 func (*StopJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{20}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *StopJobResponse) GetId() string {
@@ -2084,7 +2292,7 @@ type DeleteJobRequest struct {
 
 func (x *DeleteJobRequest) Reset() {
 	*x = DeleteJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[21]
+	mi := &file_berth_v1_job_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2096,7 +2304,7 @@ func (x *DeleteJobRequest) String() string {
 func (*DeleteJobRequest) ProtoMessage() {}
 
 func (x *DeleteJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[21]
+	mi := &file_berth_v1_job_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2109,7 +2317,7 @@ func (x *DeleteJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteJobRequest.ProtoReflect.Descriptor instead.
 func (*DeleteJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{21}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DeleteJobRequest) GetId() string {
@@ -2135,7 +2343,7 @@ type DeleteJobResponse struct {
 
 func (x *DeleteJobResponse) Reset() {
 	*x = DeleteJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[22]
+	mi := &file_berth_v1_job_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2147,7 +2355,7 @@ func (x *DeleteJobResponse) String() string {
 func (*DeleteJobResponse) ProtoMessage() {}
 
 func (x *DeleteJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[22]
+	mi := &file_berth_v1_job_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2160,7 +2368,7 @@ func (x *DeleteJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteJobResponse.ProtoReflect.Descriptor instead.
 func (*DeleteJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{22}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DeleteJobResponse) GetId() string {
@@ -2183,7 +2391,7 @@ type OrderJobRequest struct {
 
 func (x *OrderJobRequest) Reset() {
 	*x = OrderJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[23]
+	mi := &file_berth_v1_job_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2195,7 +2403,7 @@ func (x *OrderJobRequest) String() string {
 func (*OrderJobRequest) ProtoMessage() {}
 
 func (x *OrderJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[23]
+	mi := &file_berth_v1_job_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2208,7 +2416,7 @@ func (x *OrderJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OrderJobRequest.ProtoReflect.Descriptor instead.
 func (*OrderJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{23}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *OrderJobRequest) GetId() string {
@@ -2248,7 +2456,7 @@ type OrderJobResponse struct {
 
 func (x *OrderJobResponse) Reset() {
 	*x = OrderJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[24]
+	mi := &file_berth_v1_job_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2260,7 +2468,7 @@ func (x *OrderJobResponse) String() string {
 func (*OrderJobResponse) ProtoMessage() {}
 
 func (x *OrderJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[24]
+	mi := &file_berth_v1_job_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2273,7 +2481,7 @@ func (x *OrderJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OrderJobResponse.ProtoReflect.Descriptor instead.
 func (*OrderJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{24}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *OrderJobResponse) GetId() string {
@@ -2292,7 +2500,7 @@ type GetDefinitionRequest struct {
 
 func (x *GetDefinitionRequest) Reset() {
 	*x = GetDefinitionRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[25]
+	mi := &file_berth_v1_job_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2304,7 +2512,7 @@ func (x *GetDefinitionRequest) String() string {
 func (*GetDefinitionRequest) ProtoMessage() {}
 
 func (x *GetDefinitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[25]
+	mi := &file_berth_v1_job_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2317,7 +2525,7 @@ func (x *GetDefinitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDefinitionRequest.ProtoReflect.Descriptor instead.
 func (*GetDefinitionRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{25}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *GetDefinitionRequest) GetId() string {
@@ -2336,7 +2544,7 @@ type GetDefinitionResponse struct {
 
 func (x *GetDefinitionResponse) Reset() {
 	*x = GetDefinitionResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[26]
+	mi := &file_berth_v1_job_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2348,7 +2556,7 @@ func (x *GetDefinitionResponse) String() string {
 func (*GetDefinitionResponse) ProtoMessage() {}
 
 func (x *GetDefinitionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[26]
+	mi := &file_berth_v1_job_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2361,7 +2569,7 @@ func (x *GetDefinitionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDefinitionResponse.ProtoReflect.Descriptor instead.
 func (*GetDefinitionResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{26}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *GetDefinitionResponse) GetDefinition() []byte {
@@ -2382,7 +2590,7 @@ type SupplyDefinitionRequest struct {
 
 func (x *SupplyDefinitionRequest) Reset() {
 	*x = SupplyDefinitionRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[27]
+	mi := &file_berth_v1_job_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2394,7 +2602,7 @@ func (x *SupplyDefinitionRequest) String() string {
 func (*SupplyDefinitionRequest) ProtoMessage() {}
 
 func (x *SupplyDefinitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[27]
+	mi := &file_berth_v1_job_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2407,7 +2615,7 @@ func (x *SupplyDefinitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SupplyDefinitionRequest.ProtoReflect.Descriptor instead.
 func (*SupplyDefinitionRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{27}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *SupplyDefinitionRequest) GetId() string {
@@ -2434,7 +2642,7 @@ type SupplyDefinitionResponse struct {
 
 func (x *SupplyDefinitionResponse) Reset() {
 	*x = SupplyDefinitionResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[28]
+	mi := &file_berth_v1_job_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2446,7 +2654,7 @@ func (x *SupplyDefinitionResponse) String() string {
 func (*SupplyDefinitionResponse) ProtoMessage() {}
 
 func (x *SupplyDefinitionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[28]
+	mi := &file_berth_v1_job_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2459,7 +2667,7 @@ func (x *SupplyDefinitionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SupplyDefinitionResponse.ProtoReflect.Descriptor instead.
 func (*SupplyDefinitionResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{28}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *SupplyDefinitionResponse) GetId() string {
@@ -2496,7 +2704,7 @@ type ReadLogsRequest struct {
 
 func (x *ReadLogsRequest) Reset() {
 	*x = ReadLogsRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[29]
+	mi := &file_berth_v1_job_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2508,7 +2716,7 @@ func (x *ReadLogsRequest) String() string {
 func (*ReadLogsRequest) ProtoMessage() {}
 
 func (x *ReadLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[29]
+	mi := &file_berth_v1_job_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2521,7 +2729,7 @@ func (x *ReadLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogsRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogsRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{29}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ReadLogsRequest) GetId() string {
@@ -2585,7 +2793,7 @@ type ReadLogsResponse struct {
 
 func (x *ReadLogsResponse) Reset() {
 	*x = ReadLogsResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[30]
+	mi := &file_berth_v1_job_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2597,7 +2805,7 @@ func (x *ReadLogsResponse) String() string {
 func (*ReadLogsResponse) ProtoMessage() {}
 
 func (x *ReadLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[30]
+	mi := &file_berth_v1_job_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2610,7 +2818,7 @@ func (x *ReadLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogsResponse.ProtoReflect.Descriptor instead.
 func (*ReadLogsResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{30}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ReadLogsResponse) GetOp() string {
@@ -2671,7 +2879,7 @@ type ReadFlowStateRequest struct {
 
 func (x *ReadFlowStateRequest) Reset() {
 	*x = ReadFlowStateRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[31]
+	mi := &file_berth_v1_job_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2683,7 +2891,7 @@ func (x *ReadFlowStateRequest) String() string {
 func (*ReadFlowStateRequest) ProtoMessage() {}
 
 func (x *ReadFlowStateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[31]
+	mi := &file_berth_v1_job_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2696,7 +2904,7 @@ func (x *ReadFlowStateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFlowStateRequest.ProtoReflect.Descriptor instead.
 func (*ReadFlowStateRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{31}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ReadFlowStateRequest) GetId() string {
@@ -2715,7 +2923,7 @@ type ReadFlowStateResponse struct {
 
 func (x *ReadFlowStateResponse) Reset() {
 	*x = ReadFlowStateResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[32]
+	mi := &file_berth_v1_job_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2727,7 +2935,7 @@ func (x *ReadFlowStateResponse) String() string {
 func (*ReadFlowStateResponse) ProtoMessage() {}
 
 func (x *ReadFlowStateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[32]
+	mi := &file_berth_v1_job_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2740,7 +2948,7 @@ func (x *ReadFlowStateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFlowStateResponse.ProtoReflect.Descriptor instead.
 func (*ReadFlowStateResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{32}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ReadFlowStateResponse) GetData() []byte {
@@ -2754,7 +2962,7 @@ var File_berth_v1_job_proto protoreflect.FileDescriptor
 
 const file_berth_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12berth/v1/job.proto\x12\bberth.v1\x1a\x14berth/v1/image.proto\x1a\x15berth/v1/secret.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf1\x01\n" +
+	"\x12berth/v1/job.proto\x12\bberth.v1\x1a\x14berth/v1/image.proto\x1a\x15berth/v1/secret.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9a\x02\n" +
 	"\x10SubmitJobRequest\x12 \n" +
 	"\n" +
 	"definition\x18\x01 \x01(\fH\x00R\n" +
@@ -2762,7 +2970,8 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\acommand\x18\x02 \x01(\v2\x11.berth.v1.CommandH\x00R\acommand\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12.\n" +
 	"\aoptions\x18\x04 \x01(\v2\x14.berth.v1.JobOptionsR\aoptions\x12>\n" +
-	"\vcredentials\x18\x05 \x03(\v2\x1c.berth.v1.RegistryCredentialR\vcredentialsB\b\n" +
+	"\vcredentials\x18\x05 \x03(\v2\x1c.berth.v1.RegistryCredentialR\vcredentials\x12'\n" +
+	"\x0fidempotency_key\x18\x0f \x01(\tR\x0eidempotencyKeyB\b\n" +
 	"\x06source\"\x9e\x01\n" +
 	"\aCommand\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x1e\n" +
@@ -2900,19 +3109,32 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x0eGetJobResponse\x12\x1f\n" +
 	"\x03job\x18\x01 \x01(\v2\r.berth.v1.JobR\x03job\x12\x1e\n" +
 	"\x03ops\x18\x02 \x03(\v2\f.berth.v1.OpR\x03ops\x12'\n" +
-	"\x06events\x18\x03 \x03(\v2\x0f.berth.v1.EventR\x06events\"M\n" +
+	"\x06events\x18\x03 \x03(\v2\x0f.berth.v1.EventR\x06events\"\x8d\x01\n" +
 	"\x0fListJobsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x02 \x01(\tR\tpageToken\"]\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\x12*\n" +
+	"\x06states\x18\x03 \x03(\x0e2\x12.berth.v1.JobStateR\x06states\x12\x12\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\"y\n" +
 	"\x10ListJobsResponse\x12!\n" +
 	"\x04jobs\x18\x01 \x03(\v2\r.berth.v1.JobR\x04jobs\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"!\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x03R\brevision\".\n" +
+	"\x10WatchJobsRequest\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x03R\brevision\"^\n" +
+	"\x11WatchJobsResponse\x12-\n" +
+	"\achanges\x18\x01 \x03(\v2\x13.berth.v1.JobChangeR\achanges\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\"F\n" +
+	"\tJobChange\x12\x1f\n" +
+	"\x03job\x18\x01 \x01(\v2\r.berth.v1.JobR\x03job\x12\x18\n" +
+	"\adeleted\x18\x02 \x01(\bR\adeleted\"=\n" +
 	"\x0fWatchJobRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"S\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\"o\n" +
 	"\x10WatchJobResponse\x12\x1f\n" +
 	"\x03job\x18\x01 \x01(\v2\r.berth.v1.JobR\x03job\x12\x1e\n" +
-	"\x03ops\x18\x02 \x03(\v2\f.berth.v1.OpR\x03ops\"4\n" +
+	"\x03ops\x18\x02 \x03(\v2\f.berth.v1.OpR\x03ops\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x03R\brevision\"4\n" +
 	"\x0eStopJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04kill\x18\x02 \x01(\bR\x04kill\"!\n" +
@@ -2999,12 +3221,13 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x16LOG_STREAM_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11LOG_STREAM_STDOUT\x10\x01\x12\x15\n" +
 	"\x11LOG_STREAM_STDERR\x10\x02\x12\x13\n" +
-	"\x0fLOG_STREAM_NODE\x10\x032\xa6\x06\n" +
+	"\x0fLOG_STREAM_NODE\x10\x032\xee\x06\n" +
 	"\n" +
 	"JobService\x12D\n" +
 	"\tSubmitJob\x12\x1a.berth.v1.SubmitJobRequest\x1a\x1b.berth.v1.SubmitJobResponse\x12;\n" +
 	"\x06GetJob\x12\x17.berth.v1.GetJobRequest\x1a\x18.berth.v1.GetJobResponse\x12A\n" +
-	"\bListJobs\x12\x19.berth.v1.ListJobsRequest\x1a\x1a.berth.v1.ListJobsResponse\x12C\n" +
+	"\bListJobs\x12\x19.berth.v1.ListJobsRequest\x1a\x1a.berth.v1.ListJobsResponse\x12F\n" +
+	"\tWatchJobs\x12\x1a.berth.v1.WatchJobsRequest\x1a\x1b.berth.v1.WatchJobsResponse0\x01\x12C\n" +
 	"\bWatchJob\x12\x19.berth.v1.WatchJobRequest\x1a\x1a.berth.v1.WatchJobResponse0\x01\x12>\n" +
 	"\aStopJob\x12\x18.berth.v1.StopJobRequest\x1a\x19.berth.v1.StopJobResponse\x12D\n" +
 	"\tDeleteJob\x12\x1a.berth.v1.DeleteJobRequest\x1a\x1b.berth.v1.DeleteJobResponse\x12A\n" +
@@ -3027,7 +3250,7 @@ func file_berth_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_berth_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_berth_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_berth_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_berth_v1_job_proto_goTypes = []any{
 	(JobState)(0),                    // 0: berth.v1.JobState
 	(OpState)(0),                     // 1: berth.v1.OpState
@@ -3051,98 +3274,106 @@ var file_berth_v1_job_proto_goTypes = []any{
 	(*GetJobResponse)(nil),           // 19: berth.v1.GetJobResponse
 	(*ListJobsRequest)(nil),          // 20: berth.v1.ListJobsRequest
 	(*ListJobsResponse)(nil),         // 21: berth.v1.ListJobsResponse
-	(*WatchJobRequest)(nil),          // 22: berth.v1.WatchJobRequest
-	(*WatchJobResponse)(nil),         // 23: berth.v1.WatchJobResponse
-	(*StopJobRequest)(nil),           // 24: berth.v1.StopJobRequest
-	(*StopJobResponse)(nil),          // 25: berth.v1.StopJobResponse
-	(*DeleteJobRequest)(nil),         // 26: berth.v1.DeleteJobRequest
-	(*DeleteJobResponse)(nil),        // 27: berth.v1.DeleteJobResponse
-	(*OrderJobRequest)(nil),          // 28: berth.v1.OrderJobRequest
-	(*OrderJobResponse)(nil),         // 29: berth.v1.OrderJobResponse
-	(*GetDefinitionRequest)(nil),     // 30: berth.v1.GetDefinitionRequest
-	(*GetDefinitionResponse)(nil),    // 31: berth.v1.GetDefinitionResponse
-	(*SupplyDefinitionRequest)(nil),  // 32: berth.v1.SupplyDefinitionRequest
-	(*SupplyDefinitionResponse)(nil), // 33: berth.v1.SupplyDefinitionResponse
-	(*ReadLogsRequest)(nil),          // 34: berth.v1.ReadLogsRequest
-	(*ReadLogsResponse)(nil),         // 35: berth.v1.ReadLogsResponse
-	(*ReadFlowStateRequest)(nil),     // 36: berth.v1.ReadFlowStateRequest
-	(*ReadFlowStateResponse)(nil),    // 37: berth.v1.ReadFlowStateResponse
-	nil,                              // 38: berth.v1.JobOptions.VariablesEntry
-	nil,                              // 39: berth.v1.JobOptions.EnvEntry
-	nil,                              // 40: berth.v1.Op.ResultsEntry
-	nil,                              // 41: berth.v1.ReadLogsRequest.OffsetsEntry
-	(*RegistryCredential)(nil),       // 42: berth.v1.RegistryCredential
-	(*durationpb.Duration)(nil),      // 43: google.protobuf.Duration
-	(*SecretUse)(nil),                // 44: berth.v1.SecretUse
-	(*timestamppb.Timestamp)(nil),    // 45: google.protobuf.Timestamp
-	(*Progress)(nil),                 // 46: berth.v1.Progress
+	(*WatchJobsRequest)(nil),         // 22: berth.v1.WatchJobsRequest
+	(*WatchJobsResponse)(nil),        // 23: berth.v1.WatchJobsResponse
+	(*JobChange)(nil),                // 24: berth.v1.JobChange
+	(*WatchJobRequest)(nil),          // 25: berth.v1.WatchJobRequest
+	(*WatchJobResponse)(nil),         // 26: berth.v1.WatchJobResponse
+	(*StopJobRequest)(nil),           // 27: berth.v1.StopJobRequest
+	(*StopJobResponse)(nil),          // 28: berth.v1.StopJobResponse
+	(*DeleteJobRequest)(nil),         // 29: berth.v1.DeleteJobRequest
+	(*DeleteJobResponse)(nil),        // 30: berth.v1.DeleteJobResponse
+	(*OrderJobRequest)(nil),          // 31: berth.v1.OrderJobRequest
+	(*OrderJobResponse)(nil),         // 32: berth.v1.OrderJobResponse
+	(*GetDefinitionRequest)(nil),     // 33: berth.v1.GetDefinitionRequest
+	(*GetDefinitionResponse)(nil),    // 34: berth.v1.GetDefinitionResponse
+	(*SupplyDefinitionRequest)(nil),  // 35: berth.v1.SupplyDefinitionRequest
+	(*SupplyDefinitionResponse)(nil), // 36: berth.v1.SupplyDefinitionResponse
+	(*ReadLogsRequest)(nil),          // 37: berth.v1.ReadLogsRequest
+	(*ReadLogsResponse)(nil),         // 38: berth.v1.ReadLogsResponse
+	(*ReadFlowStateRequest)(nil),     // 39: berth.v1.ReadFlowStateRequest
+	(*ReadFlowStateResponse)(nil),    // 40: berth.v1.ReadFlowStateResponse
+	nil,                              // 41: berth.v1.JobOptions.VariablesEntry
+	nil,                              // 42: berth.v1.JobOptions.EnvEntry
+	nil,                              // 43: berth.v1.Op.ResultsEntry
+	nil,                              // 44: berth.v1.ReadLogsRequest.OffsetsEntry
+	(*RegistryCredential)(nil),       // 45: berth.v1.RegistryCredential
+	(*durationpb.Duration)(nil),      // 46: google.protobuf.Duration
+	(*SecretUse)(nil),                // 47: berth.v1.SecretUse
+	(*timestamppb.Timestamp)(nil),    // 48: google.protobuf.Timestamp
+	(*Progress)(nil),                 // 49: berth.v1.Progress
 }
 var file_berth_v1_job_proto_depIdxs = []int32{
 	6,  // 0: berth.v1.SubmitJobRequest.command:type_name -> berth.v1.Command
 	7,  // 1: berth.v1.SubmitJobRequest.options:type_name -> berth.v1.JobOptions
-	42, // 2: berth.v1.SubmitJobRequest.credentials:type_name -> berth.v1.RegistryCredential
-	38, // 3: berth.v1.JobOptions.variables:type_name -> berth.v1.JobOptions.VariablesEntry
-	39, // 4: berth.v1.JobOptions.env:type_name -> berth.v1.JobOptions.EnvEntry
+	45, // 2: berth.v1.SubmitJobRequest.credentials:type_name -> berth.v1.RegistryCredential
+	41, // 3: berth.v1.JobOptions.variables:type_name -> berth.v1.JobOptions.VariablesEntry
+	42, // 4: berth.v1.JobOptions.env:type_name -> berth.v1.JobOptions.EnvEntry
 	10, // 5: berth.v1.JobOptions.limits:type_name -> berth.v1.Limits
-	43, // 6: berth.v1.JobOptions.timeout:type_name -> google.protobuf.Duration
+	46, // 6: berth.v1.JobOptions.timeout:type_name -> google.protobuf.Duration
 	9,  // 7: berth.v1.JobOptions.mounts:type_name -> berth.v1.Mount
-	43, // 8: berth.v1.JobOptions.queue_timeout:type_name -> google.protobuf.Duration
-	44, // 9: berth.v1.JobOptions.secrets:type_name -> berth.v1.SecretUse
+	46, // 8: berth.v1.JobOptions.queue_timeout:type_name -> google.protobuf.Duration
+	47, // 9: berth.v1.JobOptions.secrets:type_name -> berth.v1.SecretUse
 	8,  // 10: berth.v1.JobOptions.publish:type_name -> berth.v1.PublishedPort
 	0,  // 11: berth.v1.Job.state:type_name -> berth.v1.JobState
-	45, // 12: berth.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	45, // 13: berth.v1.Job.started_at:type_name -> google.protobuf.Timestamp
-	45, // 14: berth.v1.Job.ended_at:type_name -> google.protobuf.Timestamp
+	48, // 12: berth.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	48, // 13: berth.v1.Job.started_at:type_name -> google.protobuf.Timestamp
+	48, // 14: berth.v1.Job.ended_at:type_name -> google.protobuf.Timestamp
 	1,  // 15: berth.v1.Op.state:type_name -> berth.v1.OpState
-	46, // 16: berth.v1.Op.progress:type_name -> berth.v1.Progress
+	49, // 16: berth.v1.Op.progress:type_name -> berth.v1.Progress
 	10, // 17: berth.v1.Op.limits:type_name -> berth.v1.Limits
-	40, // 18: berth.v1.Op.results:type_name -> berth.v1.Op.ResultsEntry
-	45, // 19: berth.v1.Op.started_at:type_name -> google.protobuf.Timestamp
-	45, // 20: berth.v1.Op.ended_at:type_name -> google.protobuf.Timestamp
+	43, // 18: berth.v1.Op.results:type_name -> berth.v1.Op.ResultsEntry
+	48, // 19: berth.v1.Op.started_at:type_name -> google.protobuf.Timestamp
+	48, // 20: berth.v1.Op.ended_at:type_name -> google.protobuf.Timestamp
 	14, // 21: berth.v1.Op.endpoints:type_name -> berth.v1.Endpoint
 	8,  // 22: berth.v1.Op.published:type_name -> berth.v1.PublishedPort
-	44, // 23: berth.v1.Op.secrets:type_name -> berth.v1.SecretUse
+	47, // 23: berth.v1.Op.secrets:type_name -> berth.v1.SecretUse
 	2,  // 24: berth.v1.Endpoint.status:type_name -> berth.v1.EndpointStatus
 	16, // 25: berth.v1.Result.values:type_name -> berth.v1.ResultValue
-	45, // 26: berth.v1.Event.time:type_name -> google.protobuf.Timestamp
+	48, // 26: berth.v1.Event.time:type_name -> google.protobuf.Timestamp
 	12, // 27: berth.v1.GetJobResponse.job:type_name -> berth.v1.Job
 	13, // 28: berth.v1.GetJobResponse.ops:type_name -> berth.v1.Op
 	17, // 29: berth.v1.GetJobResponse.events:type_name -> berth.v1.Event
-	12, // 30: berth.v1.ListJobsResponse.jobs:type_name -> berth.v1.Job
-	12, // 31: berth.v1.WatchJobResponse.job:type_name -> berth.v1.Job
-	13, // 32: berth.v1.WatchJobResponse.ops:type_name -> berth.v1.Op
-	3,  // 33: berth.v1.OrderJobRequest.verb:type_name -> berth.v1.Verb
-	41, // 34: berth.v1.ReadLogsRequest.offsets:type_name -> berth.v1.ReadLogsRequest.OffsetsEntry
-	4,  // 35: berth.v1.ReadLogsResponse.stream:type_name -> berth.v1.LogStream
-	45, // 36: berth.v1.ReadLogsResponse.time:type_name -> google.protobuf.Timestamp
-	15, // 37: berth.v1.Op.ResultsEntry.value:type_name -> berth.v1.Result
-	5,  // 38: berth.v1.JobService.SubmitJob:input_type -> berth.v1.SubmitJobRequest
-	18, // 39: berth.v1.JobService.GetJob:input_type -> berth.v1.GetJobRequest
-	20, // 40: berth.v1.JobService.ListJobs:input_type -> berth.v1.ListJobsRequest
-	22, // 41: berth.v1.JobService.WatchJob:input_type -> berth.v1.WatchJobRequest
-	24, // 42: berth.v1.JobService.StopJob:input_type -> berth.v1.StopJobRequest
-	26, // 43: berth.v1.JobService.DeleteJob:input_type -> berth.v1.DeleteJobRequest
-	28, // 44: berth.v1.JobService.OrderJob:input_type -> berth.v1.OrderJobRequest
-	30, // 45: berth.v1.JobService.GetDefinition:input_type -> berth.v1.GetDefinitionRequest
-	32, // 46: berth.v1.JobService.SupplyDefinition:input_type -> berth.v1.SupplyDefinitionRequest
-	34, // 47: berth.v1.JobService.ReadLogs:input_type -> berth.v1.ReadLogsRequest
-	36, // 48: berth.v1.JobService.ReadFlowState:input_type -> berth.v1.ReadFlowStateRequest
-	11, // 49: berth.v1.JobService.SubmitJob:output_type -> berth.v1.SubmitJobResponse
-	19, // 50: berth.v1.JobService.GetJob:output_type -> berth.v1.GetJobResponse
-	21, // 51: berth.v1.JobService.ListJobs:output_type -> berth.v1.ListJobsResponse
-	23, // 52: berth.v1.JobService.WatchJob:output_type -> berth.v1.WatchJobResponse
-	25, // 53: berth.v1.JobService.StopJob:output_type -> berth.v1.StopJobResponse
-	27, // 54: berth.v1.JobService.DeleteJob:output_type -> berth.v1.DeleteJobResponse
-	29, // 55: berth.v1.JobService.OrderJob:output_type -> berth.v1.OrderJobResponse
-	31, // 56: berth.v1.JobService.GetDefinition:output_type -> berth.v1.GetDefinitionResponse
-	33, // 57: berth.v1.JobService.SupplyDefinition:output_type -> berth.v1.SupplyDefinitionResponse
-	35, // 58: berth.v1.JobService.ReadLogs:output_type -> berth.v1.ReadLogsResponse
-	37, // 59: berth.v1.JobService.ReadFlowState:output_type -> berth.v1.ReadFlowStateResponse
-	49, // [49:60] is the sub-list for method output_type
-	38, // [38:49] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	0,  // 30: berth.v1.ListJobsRequest.states:type_name -> berth.v1.JobState
+	12, // 31: berth.v1.ListJobsResponse.jobs:type_name -> berth.v1.Job
+	24, // 32: berth.v1.WatchJobsResponse.changes:type_name -> berth.v1.JobChange
+	12, // 33: berth.v1.JobChange.job:type_name -> berth.v1.Job
+	12, // 34: berth.v1.WatchJobResponse.job:type_name -> berth.v1.Job
+	13, // 35: berth.v1.WatchJobResponse.ops:type_name -> berth.v1.Op
+	3,  // 36: berth.v1.OrderJobRequest.verb:type_name -> berth.v1.Verb
+	44, // 37: berth.v1.ReadLogsRequest.offsets:type_name -> berth.v1.ReadLogsRequest.OffsetsEntry
+	4,  // 38: berth.v1.ReadLogsResponse.stream:type_name -> berth.v1.LogStream
+	48, // 39: berth.v1.ReadLogsResponse.time:type_name -> google.protobuf.Timestamp
+	15, // 40: berth.v1.Op.ResultsEntry.value:type_name -> berth.v1.Result
+	5,  // 41: berth.v1.JobService.SubmitJob:input_type -> berth.v1.SubmitJobRequest
+	18, // 42: berth.v1.JobService.GetJob:input_type -> berth.v1.GetJobRequest
+	20, // 43: berth.v1.JobService.ListJobs:input_type -> berth.v1.ListJobsRequest
+	22, // 44: berth.v1.JobService.WatchJobs:input_type -> berth.v1.WatchJobsRequest
+	25, // 45: berth.v1.JobService.WatchJob:input_type -> berth.v1.WatchJobRequest
+	27, // 46: berth.v1.JobService.StopJob:input_type -> berth.v1.StopJobRequest
+	29, // 47: berth.v1.JobService.DeleteJob:input_type -> berth.v1.DeleteJobRequest
+	31, // 48: berth.v1.JobService.OrderJob:input_type -> berth.v1.OrderJobRequest
+	33, // 49: berth.v1.JobService.GetDefinition:input_type -> berth.v1.GetDefinitionRequest
+	35, // 50: berth.v1.JobService.SupplyDefinition:input_type -> berth.v1.SupplyDefinitionRequest
+	37, // 51: berth.v1.JobService.ReadLogs:input_type -> berth.v1.ReadLogsRequest
+	39, // 52: berth.v1.JobService.ReadFlowState:input_type -> berth.v1.ReadFlowStateRequest
+	11, // 53: berth.v1.JobService.SubmitJob:output_type -> berth.v1.SubmitJobResponse
+	19, // 54: berth.v1.JobService.GetJob:output_type -> berth.v1.GetJobResponse
+	21, // 55: berth.v1.JobService.ListJobs:output_type -> berth.v1.ListJobsResponse
+	23, // 56: berth.v1.JobService.WatchJobs:output_type -> berth.v1.WatchJobsResponse
+	26, // 57: berth.v1.JobService.WatchJob:output_type -> berth.v1.WatchJobResponse
+	28, // 58: berth.v1.JobService.StopJob:output_type -> berth.v1.StopJobResponse
+	30, // 59: berth.v1.JobService.DeleteJob:output_type -> berth.v1.DeleteJobResponse
+	32, // 60: berth.v1.JobService.OrderJob:output_type -> berth.v1.OrderJobResponse
+	34, // 61: berth.v1.JobService.GetDefinition:output_type -> berth.v1.GetDefinitionResponse
+	36, // 62: berth.v1.JobService.SupplyDefinition:output_type -> berth.v1.SupplyDefinitionResponse
+	38, // 63: berth.v1.JobService.ReadLogs:output_type -> berth.v1.ReadLogsResponse
+	40, // 64: berth.v1.JobService.ReadFlowState:output_type -> berth.v1.ReadFlowStateResponse
+	53, // [53:65] is the sub-list for method output_type
+	41, // [41:53] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_berth_v1_job_proto_init() }
@@ -3172,7 +3403,7 @@ func file_berth_v1_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_v1_job_proto_rawDesc), len(file_berth_v1_job_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   37,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

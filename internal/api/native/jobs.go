@@ -28,6 +28,10 @@ func (s jobService) SubmitJob(ctx context.Context, r *berthv1.SubmitJobRequest) 
 			submission.Command.Ports = append(submission.Command.Ports, uint16(port))
 		}
 	}
+	var err error
+	if submission.Key, err = keyOf(r); err != nil {
+		return nil, err
+	}
 	id, warnings, err := s.jobs.Submit(ctx, submission)
 	if err != nil {
 		return nil, err
@@ -51,24 +55,12 @@ func (s jobService) GetJob(ctx context.Context, r *berthv1.GetJobRequest) (*bert
 	return response, nil
 }
 
-func (s jobService) ListJobs(ctx context.Context, r *berthv1.ListJobsRequest) (*berthv1.ListJobsResponse, error) {
-	page, next, err := s.jobs.List(ctx, namespaceOf(ctx), r.GetPageToken(), int(r.GetPageSize()))
-	if err != nil {
-		return nil, err
-	}
-	response := &berthv1.ListJobsResponse{NextPageToken: next}
-	for _, job := range page {
-		response.Jobs = append(response.Jobs, wireJob(job))
-	}
-	return response, nil
-}
-
 func (s jobService) WatchJob(ctx context.Context, r *berthv1.WatchJobRequest, stream *connect.ServerStream[berthv1.WatchJobResponse]) error {
-	for view, err := range s.jobs.Watch(ctx, r.GetId()) {
+	for view, err := range s.jobs.Resume(ctx, r.GetId(), r.GetRevision()) {
 		if err != nil {
 			return err
 		}
-		if err := stream.Send(&berthv1.WatchJobResponse{Job: wireJob(view.Job), Ops: changedOps(view)}); err != nil {
+		if err := stream.Send(&berthv1.WatchJobResponse{Job: wireJob(view.Job), Ops: changedOps(view), Revision: view.Revision}); err != nil {
 			return err
 		}
 	}

@@ -121,6 +121,8 @@ func withCode(ctx context.Context, err error) error {
 		code = connect.CodeFailedPrecondition
 	case errors.Is(err, model.ErrDiskFull):
 		code = connect.CodeResourceExhausted
+	case errors.Is(err, model.ErrExpired):
+		code = connect.CodeOutOfRange
 	case errors.Is(err, model.ErrUnavailable):
 		code = connect.CodeUnavailable
 	case code != connect.CodeUnknown:

@@ -55,6 +55,7 @@ func rules() map[string]rule {
 		v1.JobServiceGetJobProcedure:           reads(viewers),
 		v1.JobServiceListJobsProcedure:         reads(viewers),
 		v1.JobServiceWatchJobProcedure:         reads(viewers),
+		v1.JobServiceWatchJobsProcedure:        reads(viewers),
 		v1.JobServiceStopJobProcedure:          changes(editors),
 		v1.JobServiceDeleteJobProcedure:        changes(editors),
 		v1.JobServiceOrderJobProcedure:         changes(editors),

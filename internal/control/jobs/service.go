@@ -8,19 +8,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/berth/berth/internal/control/files"
+	"github.com/berth/berth/internal/control/idempotency"
 	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/control/nodes"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/store"
 )
-
-const maxPageSize = 1000
 
 // A Service is what the protocols call to work with jobs. Its methods take an
 // id or any unique start of one, and fail with model.ErrNotFound otherwise.
@@ -29,7 +26,9 @@ type Service struct {
 	Store  *store.Store
 	Nodes  *nodes.Registry
 	Files  *files.Service
-	Now    func() time.Time
+	// Keys may be nil if no submission has a key.
+	Keys *idempotency.Keys
+	Now  func() time.Time
 
 	// compiling lets one definition be parsed at a time: a large one takes many
 	// times its size in memory. redacting does so for readers, who must not hold up
@@ -65,27 +64,6 @@ func (s *Service) Find(ctx context.Context, id string) (model.Job, error) {
 
 func notFound(id string) error {
 	return model.Refuse(model.ErrNotFound, fmt.Errorf("there is no job %q; `berth job ls` lists them", id))
-}
-
-// List returns a page of a namespace's jobs, newest first, and the token of the next page if
-// there may be one.
-func (s *Service) List(ctx context.Context, namespace, token string, size int) (page []model.Job, next string, err error) {
-	var cursor store.JobCursor
-	if token != "" {
-		created, id, _ := strings.Cut(token, "/")
-		cursor.ID = id
-		if cursor.Created, err = strconv.ParseInt(created, 10, 64); err != nil || id == "" {
-			return nil, "", model.Refuse(model.ErrInvalid, errors.New("the page token is not one that this server gave out"))
-		}
-	}
-	if size <= 0 || size > maxPageSize {
-		size = maxPageSize
-	}
-	if page, err = s.Store.Jobs(ctx, namespace, cursor, size); len(page) == size {
-		last := page[size-1]
-		next = fmt.Sprintf("%d/%s", last.CreatedAt.UnixNano(), last.ID)
-	}
-	return page, next, err
 }
 
 // Events returns the history of the job with exactly this id.

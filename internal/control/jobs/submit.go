@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 
+	"github.com/berth/berth/internal/control/idempotency"
 	"github.com/berth/berth/internal/flow"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/jobspec"
@@ -26,11 +27,21 @@ type Submission struct {
 	Definition []byte
 	Command    *flow.Command
 	Overrides  flow.Overrides
+	// Key, if set, makes a repeat of the submission return the same job.
+	Key idempotency.Key
 }
 
 // Submit returns the id of a job that is durably accepted. It fails with
 // model.ErrInvalid for a faulty one, and model.ErrConflict if no node can honour it.
 func (s *Service) Submit(ctx context.Context, sub Submission) (id string, warnings []string, err error) {
+	ticket, err := s.Keys.Begin(ctx, cmp.Or(sub.Namespace, model.DefaultNamespace), sub.Key)
+	if err != nil {
+		return "", nil, err
+	}
+	defer ticket.End()
+	if done := ticket.Done; done != nil {
+		return done.ID, done.Warnings, nil
+	}
 	compiled, err := s.compile(sub)
 	if err != nil {
 		return "", nil, err
@@ -54,7 +65,7 @@ func (s *Service) Submit(ctx context.Context, sub Submission) (id string, warnin
 	if err := s.Files.Claim(ctx, job, compiled.Plan.Mounts); err != nil {
 		return "", nil, err
 	}
-	if err := s.admit(ctx, job, compiled); err != nil {
+	if err := s.admit(ctx, job, compiled, ticket); err != nil {
 		return "", nil, errors.Join(err, s.Files.Unclaim(ctx, job))
 	}
 	return job.ID, compiled.Warnings, nil
@@ -91,14 +102,14 @@ func (s *Service) replaceStub(ctx context.Context, job model.Job, definition []b
 		return nil, err
 	}
 	compiled.Plan.Logistics = model.Logistics{Receive: stub.Logistics.Receive}
-	return compiled.Warnings, s.admit(ctx, job, compiled)
+	return compiled.Warnings, s.admit(ctx, job, compiled, idempotency.Ticket{})
 }
 
-func (s *Service) admit(ctx context.Context, job model.Job, compiled flow.Compiled) error {
+func (s *Service) admit(ctx context.Context, job model.Job, compiled flow.Compiled, ticket idempotency.Ticket) error {
 	plan := &compiled.Plan
 	plan.EndpointKey = model.Secret(cryptorand.Text())
 	job.Demand, job.Retries = demand(plan, cmp.Or(compiled.Pool, model.DefaultPool)), compiled.Retries
-	return s.Ledger.Commit(ctx, permitted(job, plan, admit(job, plan, flow.Routes(plan, job.ID))))
+	return s.Ledger.Commit(ctx, ticket.Record(permitted(job, plan, admit(job, plan, flow.Routes(plan, job.ID))), job.ID, compiled.Warnings))
 }
 
 func (s *Service) compile(sub Submission) (flow.Compiled, error) {
@@ -113,8 +124,8 @@ func (s *Service) compile(sub Submission) (flow.Compiled, error) {
 }
 
 func compile(sub Submission) (compiled flow.Compiled, err error) {
-	if len(sub.Name) > maxName {
-		return compiled, fmt.Errorf("the job's name is longer than %d bytes", maxName)
+	if err := checkName(sub.Name); err != nil {
+		return compiled, err
 	}
 	if sub.Command != nil {
 		return flow.CompileCommand(*sub.Command, sub.Overrides)

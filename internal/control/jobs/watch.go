@@ -20,8 +20,8 @@ type View struct {
 	Tasks []model.TaskState
 	// Changed indexes the tasks that differ from the view before.
 	Changed []int
-
-	revision int64
+	// Revision is that of the latest change to a task.
+	Revision int64
 }
 
 // Get returns a job with its latest attempt.
@@ -37,6 +37,43 @@ func (s *Service) Get(ctx context.Context, id string) (*View, error) {
 // watcher that is slow skips states. The view is reused between steps.
 func (s *Service) Watch(ctx context.Context, id string) iter.Seq2[*View, error] {
 	return s.watch(ctx, id, 0)
+}
+
+// Resume is Watch for a watcher that has had a view of this revision. The first view
+// leaves out of Changed the tasks that it is sure to know.
+func (s *Service) Resume(ctx context.Context, id string, revision int64) iter.Seq2[*View, error] {
+	return func(yield func(*View, error) bool) {
+		for v, err := range s.Watch(ctx, id) {
+			if err == nil && revision > 0 {
+				err, revision = s.narrow(ctx, v, revision), 0
+			}
+			if !yield(v, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+func (s *Service) narrow(ctx context.Context, v *View, revision int64) error {
+	// An ending also changes tasks that have no new record.
+	if revision > v.Revision || v.Job.Phase != model.JobRunning || v.Allocation.Status.Phase >= model.AllocationFinished {
+		return nil
+	}
+	recorded, _, err := s.Store.Tasks(ctx, v.Allocation.ID, 0)
+	if err != nil {
+		return err
+	}
+	later, _, err := s.Store.Tasks(ctx, v.Allocation.ID, revision)
+	if err != nil || len(later) >= len(recorded) { // the watcher may know only an earlier attempt
+		return err
+	}
+	v.Changed = v.Changed[:0]
+	for _, t := range later {
+		if t.Index >= 0 && t.Index < len(v.Tasks) {
+			v.Changed = append(v.Changed, t.Index)
+		}
+	}
+	return nil
 }
 
 // watch follows one attempt, counted from 1, or with 0 whichever is the latest.
@@ -99,7 +136,7 @@ func (s *Service) refresh(ctx context.Context, v *View, attempt int) error {
 
 	fresh := v.Tasks == nil || id != v.Allocation.ID
 	if fresh {
-		v.Tasks, v.revision = make([]model.TaskState, len(v.Plan.Tasks)), 0
+		v.Tasks, v.Revision = make([]model.TaskState, len(v.Plan.Tasks)), 0
 		for i := range v.Tasks {
 			v.Tasks[i] = v.withEndpoints(model.TaskState{Index: i})
 			v.Changed = append(v.Changed, i)
@@ -115,7 +152,7 @@ func (s *Service) refresh(ctx context.Context, v *View, attempt int) error {
 		return deleted(job.ID, err)
 	}
 	var tasks []model.TaskState
-	if tasks, v.revision, err = s.Store.Tasks(ctx, id, v.revision); err != nil {
+	if tasks, v.Revision, err = s.Store.Tasks(ctx, id, v.Revision); err != nil {
 		return err
 	}
 	set := func(t model.TaskState) {

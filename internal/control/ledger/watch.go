@@ -24,6 +24,23 @@ func (l *Ledger) WatchJobs(see func(model.Job)) (cancel func()) {
 	return l.subscribe(allJobs, &watcher{seeJob: see})
 }
 
+// WatchNamespace returns a channel that is signalled after a commit has changed one of
+// the namespace's jobs, or deleted any job. Signals that are not taken merge.
+func (l *Ledger) WatchNamespace(name string) (changed <-chan struct{}, cancel func()) {
+	signal := make(chan struct{}, 1)
+	raise := func(model.Allocation) {
+		select {
+		case signal <- struct{}{}:
+		default:
+		}
+	}
+	cancelChanges, cancelDeletions := l.watch(namespaceTopic(name), raise), l.watch(deletions, raise)
+	return signal, func() {
+		cancelChanges()
+		cancelDeletions()
+	}
+}
+
 // WatchNode calls see, which must not block, with each committed change to an
 // allocation on the node.
 func (l *Ledger) WatchNode(id string, see func(model.Allocation)) (cancel func()) {
@@ -33,7 +50,12 @@ func (l *Ledger) WatchNode(id string, see func(model.Allocation)) (cancel func()
 func jobTopic(id string) string  { return "job/" + id }
 func nodeTopic(id string) string { return "node/" + id }
 
-const allJobs = "jobs"
+func namespaceTopic(name string) string { return "namespace/" + name }
+
+const (
+	allJobs   = "jobs"
+	deletions = "deletions"
+)
 
 // A watcher has seeJob if its topic is allJobs, and see otherwise.
 type watcher struct {
@@ -75,11 +97,13 @@ func (l *Ledger) publish(c model.Changes) {
 	}
 	for _, job := range c.Jobs {
 		tell(jobTopic(job.ID), model.Allocation{})
+		tell(namespaceTopic(job.Namespace), model.Allocation{})
 		for w := range l.watchers[allJobs] {
 			w.seeJob(job)
 		}
 	}
 	for _, id := range c.DeletedJobs {
 		tell(jobTopic(id), model.Allocation{})
+		tell(deletions, model.Allocation{})
 	}
 }

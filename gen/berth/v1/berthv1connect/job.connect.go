@@ -39,6 +39,8 @@ const (
 	JobServiceGetJobProcedure = "/berth.v1.JobService/GetJob"
 	// JobServiceListJobsProcedure is the fully-qualified name of the JobService's ListJobs RPC.
 	JobServiceListJobsProcedure = "/berth.v1.JobService/ListJobs"
+	// JobServiceWatchJobsProcedure is the fully-qualified name of the JobService's WatchJobs RPC.
+	JobServiceWatchJobsProcedure = "/berth.v1.JobService/WatchJobs"
 	// JobServiceWatchJobProcedure is the fully-qualified name of the JobService's WatchJob RPC.
 	JobServiceWatchJobProcedure = "/berth.v1.JobService/WatchJob"
 	// JobServiceStopJobProcedure is the fully-qualified name of the JobService's StopJob RPC.
@@ -68,6 +70,10 @@ type JobServiceClient interface {
 	GetJob(context.Context, *v1.GetJobRequest) (*v1.GetJobResponse, error)
 	// ListJobs lists the newest first, without their ops.
 	ListJobs(context.Context, *v1.ListJobsRequest) (*v1.ListJobsResponse, error)
+	// WatchJobs sends a message at once, and then one for each change of the namespace's
+	// jobs after a revision. States that the watcher has missed merge into the latest.
+	// It gives OUT_OF_RANGE if the revision is too old: deletions are kept for a day.
+	WatchJobs(context.Context, *v1.WatchJobsRequest) (*connect.ServerStreamForClient[v1.WatchJobsResponse], error)
 	// WatchJob sends the job at once and after each change, until it has ended.
 	WatchJob(context.Context, *v1.WatchJobRequest) (*connect.ServerStreamForClient[v1.WatchJobResponse], error)
 	// StopJob does not wait for the job to end, and may be repeated.
@@ -116,6 +122,12 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			httpClient,
 			baseURL+JobServiceListJobsProcedure,
 			connect.WithSchema(jobServiceMethods.ByName("ListJobs")),
+			connect.WithClientOptions(opts...),
+		),
+		watchJobs: connect.NewClient[v1.WatchJobsRequest, v1.WatchJobsResponse](
+			httpClient,
+			baseURL+JobServiceWatchJobsProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("WatchJobs")),
 			connect.WithClientOptions(opts...),
 		),
 		watchJob: connect.NewClient[v1.WatchJobRequest, v1.WatchJobResponse](
@@ -174,6 +186,7 @@ type jobServiceClient struct {
 	submitJob        *connect.Client[v1.SubmitJobRequest, v1.SubmitJobResponse]
 	getJob           *connect.Client[v1.GetJobRequest, v1.GetJobResponse]
 	listJobs         *connect.Client[v1.ListJobsRequest, v1.ListJobsResponse]
+	watchJobs        *connect.Client[v1.WatchJobsRequest, v1.WatchJobsResponse]
 	watchJob         *connect.Client[v1.WatchJobRequest, v1.WatchJobResponse]
 	stopJob          *connect.Client[v1.StopJobRequest, v1.StopJobResponse]
 	deleteJob        *connect.Client[v1.DeleteJobRequest, v1.DeleteJobResponse]
@@ -209,6 +222,11 @@ func (c *jobServiceClient) ListJobs(ctx context.Context, req *v1.ListJobsRequest
 		return response.Msg, err
 	}
 	return nil, err
+}
+
+// WatchJobs calls berth.v1.JobService.WatchJobs.
+func (c *jobServiceClient) WatchJobs(ctx context.Context, req *v1.WatchJobsRequest) (*connect.ServerStreamForClient[v1.WatchJobsResponse], error) {
+	return c.watchJobs.CallServerStream(ctx, connect.NewRequest(req))
 }
 
 // WatchJob calls berth.v1.JobService.WatchJob.
@@ -279,6 +297,10 @@ type JobServiceHandler interface {
 	GetJob(context.Context, *v1.GetJobRequest) (*v1.GetJobResponse, error)
 	// ListJobs lists the newest first, without their ops.
 	ListJobs(context.Context, *v1.ListJobsRequest) (*v1.ListJobsResponse, error)
+	// WatchJobs sends a message at once, and then one for each change of the namespace's
+	// jobs after a revision. States that the watcher has missed merge into the latest.
+	// It gives OUT_OF_RANGE if the revision is too old: deletions are kept for a day.
+	WatchJobs(context.Context, *v1.WatchJobsRequest, *connect.ServerStream[v1.WatchJobsResponse]) error
 	// WatchJob sends the job at once and after each change, until it has ended.
 	WatchJob(context.Context, *v1.WatchJobRequest, *connect.ServerStream[v1.WatchJobResponse]) error
 	// StopJob does not wait for the job to end, and may be repeated.
@@ -323,6 +345,12 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		JobServiceListJobsProcedure,
 		svc.ListJobs,
 		connect.WithSchema(jobServiceMethods.ByName("ListJobs")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceWatchJobsHandler := connect.NewServerStreamHandlerSimple(
+		JobServiceWatchJobsProcedure,
+		svc.WatchJobs,
+		connect.WithSchema(jobServiceMethods.ByName("WatchJobs")),
 		connect.WithHandlerOptions(opts...),
 	)
 	jobServiceWatchJobHandler := connect.NewServerStreamHandlerSimple(
@@ -381,6 +409,8 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 			jobServiceGetJobHandler.ServeHTTP(w, r)
 		case JobServiceListJobsProcedure:
 			jobServiceListJobsHandler.ServeHTTP(w, r)
+		case JobServiceWatchJobsProcedure:
+			jobServiceWatchJobsHandler.ServeHTTP(w, r)
 		case JobServiceWatchJobProcedure:
 			jobServiceWatchJobHandler.ServeHTTP(w, r)
 		case JobServiceStopJobProcedure:
@@ -416,6 +446,10 @@ func (UnimplementedJobServiceHandler) GetJob(context.Context, *v1.GetJobRequest)
 
 func (UnimplementedJobServiceHandler) ListJobs(context.Context, *v1.ListJobsRequest) (*v1.ListJobsResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.JobService.ListJobs is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) WatchJobs(context.Context, *v1.WatchJobsRequest, *connect.ServerStream[v1.WatchJobsResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.JobService.WatchJobs is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) WatchJob(context.Context, *v1.WatchJobRequest, *connect.ServerStream[v1.WatchJobResponse]) error {

@@ -1,0 +1,40 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"path/filepath"
+
+	"github.com/berth/berth/internal/cli"
+	"github.com/berth/berth/internal/model"
+	"github.com/berth/berth/internal/node/agent"
+	"github.com/berth/berth/internal/node/gpu"
+)
+
+func thisMachine() cli.Machine { return machine{} }
+
+// machine implements cli.Machine.
+type machine struct{}
+
+func nodeDir(home string) string { return filepath.Join(home, "node") }
+
+func (machine) Enter(home string) error { return agent.Enter(nodeDir(home)) }
+
+func gpuConfig(c cli.NodeConfig) gpu.Config { return gpu.Config{Offer: c.GPUs, SpecDirs: c.CDIDirs} }
+
+func (machine) Inspect(ctx context.Context, c cli.ServerConfig) []cli.Finding {
+	return findings(agent.Inspect(ctx, gpuConfig(c.NodeConfig)))
+}
+
+func (machine) Try(ctx context.Context, scratch, runtime string) []cli.Finding {
+	return findings(agent.Try(ctx, nodeDir(scratch), runtime))
+}
+
+func findings(all []model.Finding) []cli.Finding {
+	converted := make([]cli.Finding, len(all))
+	for i, f := range all {
+		converted[i] = cli.Finding{Subject: f.Subject, Level: string(f.Level), Detail: f.Detail, Remedy: f.Remedy}
+	}
+	return converted
+}
