@@ -70,7 +70,7 @@ func TestConcurrentCallersShareDownloads(t *testing.T) {
 			t.Errorf("%s was downloaded %d times", b.MediaType, n)
 		}
 	}
-	_, _, err := s.Prune(false)
+	_, _, err := prune(s)
 	must(t, err)
 	wantEmpty(t, s)
 }
@@ -124,12 +124,12 @@ func TestHeldLayersSurviveAnyMixOfCalls(t *testing.T) {
 			for range 25 {
 				text := fmt.Sprint(rng.IntN(3))
 				ref := reg.Host + "/app:" + text
-				img, err := s.Acquire(t.Context(), Request{Reference: ref, Holder: holder, Private: rng.IntN(2) == 0})
+				img, err := s.Acquire(t.Context(), Request{Reference: ref, User: User{Holder: holder}, Private: rng.IntN(2) == 0})
 				if err != nil {
 					t.Error(err)
 					return
 				}
-				_, _, err = s.Prune(true)
+				_, _, err = prune(s)
 				data, _ := os.ReadFile(img.LayerRoot + "/" + img.Layers[0] + "/say")
 				if string(data) != text || !exists(img.LayerRoot+"/"+img.Layers[1]+"/base") {
 					t.Errorf("held image %s lost its files", text)
@@ -137,12 +137,12 @@ func TestHeldLayersSurviveAnyMixOfCalls(t *testing.T) {
 				if err := errors.Join(err, s.Release(holder)); err != nil {
 					t.Error(err)
 				}
-				_ = s.Remove(ref) // it may be gone, or in use
+				remove(t, s, ref) // it may be gone, or in use
 			}
 		})
 	}
 	workers.Wait()
-	_, _, err := s.Prune(true)
+	_, _, err := prune(s)
 	must(t, err)
 	wantEmpty(t, s)
 }

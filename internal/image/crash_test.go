@@ -1,7 +1,6 @@
 package image
 
 import (
-	"bytes"
 	"errors"
 	"os"
 	"os/exec"
@@ -32,7 +31,7 @@ func wantWholeOrAbsent(t *testing.T, s *Store) {
 		if !s.intact(r.Layers...) || slices.ContainsFunc(r.paths(), func(p string) bool { return !exists(s.path(p)) }) {
 			t.Errorf("%s is on record but not whole", name)
 		}
-		must(t, s.Remove(name))
+		mustRemove(t, s, name)
 	}
 	wantEmpty(t, s)
 }
@@ -41,14 +40,15 @@ func TestDataIsFlushedBeforeItIsRecorded(t *testing.T) {
 	reg := it.NewRegistry(t, "", "")
 	ref := reg.Host + "/app:1"
 	saying("one").Push(t, ref, "", "")
-	const record = "sync tmp, rename records, sync records"
-	for want, add := range map[string]func(*Store) error{
-		"syncfs, " + record: func(s *Store) error {
+	const want = "syncfs, sync tmp, rename records, sync records"
+	imported := offer(t, saying("one"), local)
+	for _, add := range []func(*Store) error{
+		func(s *Store) error {
 			_, err := s.Acquire(t.Context(), Request{Reference: ref})
 			return err
 		},
-		"syncfs, " + strings.Repeat("rename blobs, ", 4) + "sync blobs, " + record: func(s *Store) error {
-			_, err := s.Import(t.Context(), bytes.NewReader(saying("one").OCILayout(t, local)), local)
+		func(s *Store) error {
+			_, err := s.AcquireImport(t.Context(), imported)
 			return err
 		},
 	} {
@@ -87,7 +87,7 @@ func TestDataIsFlushedBeforeItIsRecorded(t *testing.T) {
 
 func TestCrashDuringUnpackLeavesNothing(t *testing.T) {
 	s := open(t, t.TempDir())
-	for _, dir := range []string{tmpDir, layersDir, blobsDir, recordsDir} {
+	for _, dir := range []string{tmpDir, layersDir, recordsDir} {
 		must(t, os.MkdirAll(s.path(dir, "half", "done"), 0o700))
 	}
 	wantEmpty(t, reopen(t, s))
@@ -133,20 +133,15 @@ func TestDamagedLayerIsFetchedAgainOnce(t *testing.T) {
 	}
 }
 
-func TestDamagedImportIsRebuiltFromItsBlobs(t *testing.T) {
-	s := open(t, t.TempDir())
-	importImage(t, s, saying("one"), local)
-	for range 2 {
-		img := acquire(t, s, Request{Reference: local})
+func TestDamagedImportIsUnpackedAgain(t *testing.T) {
+	s, r := open(t, t.TempDir()), offer(t, saying("one"), local)
+	for range 3 {
+		img := use(t, s, r, "")
 		if says(t, img) != "one" {
 			t.Error("the image was not repaired")
 		}
 		must(t, os.Truncate(img.LayerRoot+"/"+img.Layers[0]+"/say", 0))
 	}
-	must(t, os.Truncate(s.blobs().Path(saying("one").Parts(t).Layers[1].Digest), 20))
-	_, err := s.Acquire(t.Context(), Request{Reference: local})
-	wantError(t, err, "import it again")
-
-	importImage(t, s, saying("one"), local)
+	use(t, s, r, "")
 	wantWholeOrAbsent(t, s)
 }

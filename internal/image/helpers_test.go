@@ -11,7 +11,9 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/berth/berth/internal/image/archive"
 	it "github.com/berth/berth/internal/image/imagetest"
+	"github.com/berth/berth/internal/image/oci"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/outbound"
 )
@@ -106,11 +108,68 @@ func acquire(t testing.TB, s *Store, r Request) Image {
 // Imported names are on loopback, so that not even a bug reaches a public registry.
 const local = "localhost:1/app"
 
-func importImage(t testing.TB, s *Store, img it.Image, name string) Info {
+// readImport does the server's part of an import.
+func readImport(t testing.TB, data []byte, name string) (ImportRequest, error) {
 	t.Helper()
-	info, err := s.Import(t.Context(), bytes.NewReader(img.OCILayout(t, name)), name)
+	ref, err := oci.ParseReference(name)
 	must(t, err)
-	return info
+	blobs := archive.Blobs(t.TempDir())
+	digest, err := archive.Read(t.Context(), bytes.NewReader(data), blobs, ref)
+	if err == nil {
+		_, err = archive.Check(t.Context(), blobs, digest)
+	}
+	return ImportRequest{Import: model.Import{ImageKey: model.ImageKey{Name: ref.String()}, Digest: digest.String()}, Source: blobs}, err
+}
+
+func offer(t testing.TB, img it.Image, name string) ImportRequest {
+	t.Helper()
+	r, err := readImport(t, img.OCILayout(t, name), name)
+	must(t, err)
+	return r
+}
+
+// use acquires an import for a holder, which may be empty.
+func use(t testing.TB, s *Store, r ImportRequest, holder string) Image {
+	t.Helper()
+	r.User = User{Holder: holder, Namespace: "team"}
+	img, err := s.AcquireImport(t.Context(), r)
+	must(t, err)
+	return img
+}
+
+func importImage(t testing.TB, s *Store, img it.Image, name string) Image {
+	t.Helper()
+	return use(t, s, offer(t, img, name), "")
+}
+
+// remove reports whether the image of that name has gone.
+func remove(t testing.TB, s *Store, name string) bool {
+	t.Helper()
+	name, _ = ParseName(name)
+	removed, _, err := s.Remove(model.ImageKey{Name: name})
+	if err != nil {
+		t.Error(err)
+	}
+	return len(removed) == 1
+}
+
+func mustRemove(t testing.TB, s *Store, name string) {
+	t.Helper()
+	if !remove(t, s, name) {
+		t.Fatalf("%s was not removed", name)
+	}
+}
+
+// prune removes all that can go.
+func prune(s *Store) (removed []model.Image, freed int64, err error) {
+	all, listErr := s.List()
+	var keys []model.ImageKey
+	for _, i := range all {
+		keys = append(keys, i.ImageKey)
+	}
+	removed, freed, err = s.Remove(keys...)
+	swept, sweepErr := s.Sweep()
+	return removed, freed + swept, errors.Join(listErr, err, sweepErr)
 }
 
 // wantEmpty fails if anything but the store's own skeleton is left.

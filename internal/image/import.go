@@ -15,9 +15,6 @@ import (
 	"github.com/berth/berth/internal/model"
 )
 
-// ErrAbsent means that the store has no intact copy of an import, and was given no Source.
-var ErrAbsent = errors.New("the node has no copy of the import")
-
 // FindImport returns the import that a job's image name means, of those that the job
 // may use. One of its own namespace comes before one that is for all.
 func FindImport(imports []model.Import, name string) (found model.Import, ok bool) {
@@ -58,7 +55,7 @@ func (r *record) key() model.ImageKey {
 // An ImportRequest asks for the store's copy of an import.
 type ImportRequest struct {
 	model.Import
-	// Source has its blobs. It may be nil, and is not read if the copy is there.
+	// Source has its blobs. It is not read if the copy is there.
 	Source oci.Source
 	// User is empty for a copy that is made ahead of any use.
 	User     User
@@ -80,9 +77,6 @@ func (s *Store) AcquireImport(ctx context.Context, r ImportRequest) (Image, erro
 	cached := s.lookup(c, recordName(r.ImageKey))
 	if cached != nil && cached.Imported && cached.Digest.String() == r.Digest && s.intact(cached.Layers...) {
 		return s.grant(cached, a)
-	}
-	if r.Source == nil {
-		return Image{}, ErrAbsent
 	}
 	rec, err := s.unpackImport(ctx, c, r)
 	if err != nil {

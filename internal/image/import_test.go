@@ -3,6 +3,7 @@ package image
 import (
 	"bytes"
 	"errors"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -12,8 +13,10 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/ulikunitz/xz"
 
+	"github.com/berth/berth/internal/image/archive"
 	it "github.com/berth/berth/internal/image/imagetest"
 	"github.com/berth/berth/internal/image/oci"
+	"github.com/berth/berth/internal/model"
 )
 
 func under(prefix string, files it.Layer) it.Layer {
@@ -42,16 +45,16 @@ func TestImportImageArchives(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := open(t, t.TempDir())
-			info, err := s.Import(t.Context(), bytes.NewReader(files.Tar(t)), local)
+			r, err := readImport(t, files.Tar(t), local)
 			must(t, err)
-			got := acquire(t, s, Request{Reference: local + ":latest"})
-			if says(t, got) != "hello" || len(got.Layers) != 3 || got.Digest != info.Digest || !info.Imported {
-				t.Errorf("got %+v and %+v", got, info)
+			got := use(t, s, r, "")
+			if says(t, got) != "hello" || len(got.Layers) != 3 || got.Digest != r.Digest || !only(t, s).Imported {
+				t.Errorf("got %+v and %+v", got, r)
 			}
 			if diff := cmp.Diff(img.Config, got.Config); diff != "" {
 				t.Error(diff)
 			}
-			must(t, s.Remove(local))
+			mustRemove(t, s, local)
 			wantEmpty(t, s)
 		})
 	}
@@ -72,11 +75,11 @@ func TestImportRootFSInAnyCompression(t *testing.T) {
 	var digests []string
 	for _, data := range [][]byte{plain, it.Gzip.Compress(t, plain), it.Zstd.Compress(t, plain), xzed.Bytes(), bzipped} {
 		s := open(t, t.TempDir())
-		_, err := s.Import(t.Context(), bytes.NewReader(data[:len(data)/2]), local)
+		_, err := readImport(t, data[:len(data)/2], local)
 		wantError(t, err, "truncated")
-		info, err := s.Import(t.Context(), bytes.NewReader(data), local)
+		info, err := readImport(t, data, local)
 		must(t, err)
-		if got := says(t, acquire(t, s, Request{Reference: local + "@" + info.Digest})); got != "hello" {
+		if got := says(t, use(t, s, info, "")); got != "hello" {
 			t.Errorf("the image says %q", got)
 		}
 		digests = append(digests, info.Digest)
@@ -94,7 +97,6 @@ func TestImportRefusesBadArchives(t *testing.T) {
 	lying := saying("a")
 	lying.DiffIDs = []v1.Hash{oci.Digest(nil), oci.Digest(nil)}
 	save := it.Named{"a:1": saying("a")}.OldSave(t)
-	s := open(t, t.TempDir())
 	for _, c := range []struct {
 		want string
 		data []byte
@@ -111,12 +113,20 @@ func TestImportRefusesBadArchives(t *testing.T) {
 		{"no usable manifest.json", save[:len(save)-1].Tar(t)},
 		{"does not match its digest", altered.Tar(t)},
 		{"does not match its digest", lying.DockerSave(t, "a:1")},
-		{`layer 2 (sha256:`, it.New(it.Layer{it.Dir("a")}, it.Layer{it.HardLink("b", "never")}).DockerSave(t, "a:1")},
 		{"at most 127", it.Image{Layers: make([]it.Layer, 128)}.DockerSave(t, "a:1")},
 	} {
-		_, err := s.Import(t.Context(), bytes.NewReader(c.data), local)
+		_, err := readImport(t, c.data, local)
 		wantError(t, err, c.want)
-		if !errors.Is(err, ErrInvalid) {
+	}
+}
+
+func TestImportThatCannotBeUnpackedIsInvalidAndLeavesNothing(t *testing.T) {
+	s := open(t, t.TempDir())
+	damaged := offer(t, saying("one"), local)
+	must(t, os.Truncate(damaged.Source.(archive.Blobs).Path(saying("one").Parts(t).Layers[1].Digest), 20))
+	for _, r := range []ImportRequest{damaged, offer(t, it.New(it.Layer{it.Dir("a")}, it.Layer{it.HardLink("b", "never")}), local)} {
+		_, err := s.AcquireImport(t.Context(), r)
+		if wantError(t, err, "layer 2 (sha256:"); !errors.Is(err, ErrInvalid) {
 			t.Errorf("%v is not ErrInvalid", err)
 		}
 		wantEmpty(t, s)
@@ -125,30 +135,61 @@ func TestImportRefusesBadArchives(t *testing.T) {
 
 func TestFewestAndMostLayersMount(t *testing.T) {
 	s := open(t, t.TempDir())
-	importImage(t, s, it.New(), local)
-	img := acquire(t, s, Request{Reference: local})
+	img := importImage(t, s, it.New(), local)
 	it.Mount(t, img.LayerRoot, img.Layers)
 
-	importImage(t, s, it.Image{Layers: slices.Repeat([]it.Layer{{it.File("say", "deep")}}, 127), Compression: it.Plain}, local)
-	if img = acquire(t, s, Request{Reference: local}); says(t, img) != "deep" || len(img.Layers) != 127 {
+	img = importImage(t, s, it.Image{Layers: slices.Repeat([]it.Layer{{it.File("say", "deep")}}, 127), Compression: it.Plain}, local)
+	if says(t, img) != "deep" || len(img.Layers) != 127 {
 		t.Errorf("got %+v", img)
 	}
 }
 
-func TestImportedNameIsNeverLookedUp(t *testing.T) {
+func TestImportsOfNamespacesAndPullsOfOneNameStayApart(t *testing.T) {
 	reg := it.NewRegistry(t, "", "")
-	s := open(t, t.TempDir())
-	importImage(t, s, saying("imported"), reg.Host+"/app:latest")
-	if got := says(t, acquire(t, reopen(t, s), Request{Reference: reg.Host + "/app"})); got != "imported" || reg.Count("", "") != 0 {
-		t.Errorf("the image says %q after %d requests", got, reg.Count("", ""))
+	s, name := open(t, t.TempDir()), reg.Host+"/app:1"
+	saying("pulled").Push(t, name, "", "")
+	imports := map[string]ImportRequest{}
+	for _, namespace := range []string{"", "a", "b"} {
+		r := offer(t, saying("for "+namespace), name)
+		r.Namespace = namespace
+		use(t, s, r, "")
+		r.Source = archive.Blobs(t.TempDir()) // the copy must do from now on
+		imports[namespace] = r
+	}
+	s = reopen(t, s)
+	for namespace, r := range imports {
+		if got := says(t, use(t, s, r, "")); got != "for "+namespace {
+			t.Errorf("the import for %q says %q", namespace, got)
+		}
+	}
+	if got := says(t, acquire(t, s, Request{Reference: name})); got != "pulled" {
+		t.Errorf("the pulled image says %q", got)
+	}
+	if got := says(t, use(t, s, imports["a"], "")); got != "for a" {
+		t.Errorf("after the pull, the import says %q", got)
+	}
+}
+
+func TestFindImport(t *testing.T) {
+	one, two := oci.Digest([]byte("1")).String(), oci.Digest([]byte("2")).String()
+	shared := model.Import{ImageKey: model.ImageKey{Name: "app:latest"}, Digest: one}
+	own := model.Import{ImageKey: model.ImageKey{Namespace: "a", Name: "app:latest"}, Digest: two}
+	for _, imports := range [][]model.Import{{shared, own}, {own, shared}} {
+		for name, want := range map[string]string{
+			"app": two, "docker.io/library/app:latest": two, "app@" + one: one, "app:1": "", "other@" + one: "", "APP": "",
+		} {
+			if got, _ := FindImport(imports, name); got.Digest != want {
+				t.Errorf("%s means %q, want %q", name, got.Digest, want)
+			}
+		}
 	}
 }
 
 func BenchmarkAcquireImported(b *testing.B) {
-	s := open(b, b.TempDir())
-	importImage(b, s, it.New(it.Busybox(b)), local)
+	s, r := open(b, b.TempDir()), offer(b, it.New(it.Busybox(b)), local)
+	use(b, s, r, "")
 	for b.Loop() {
-		acquire(b, s, Request{Reference: local, Holder: "job"})
+		use(b, s, r, "job")
 		must(b, s.Release("job"))
 	}
 }

@@ -72,7 +72,7 @@ func TestPrivateImageLeavesWithItsLastHolder(t *testing.T) {
 	s, ref := open(t, t.TempDir()), reg.Host+"/app:1"
 	saying("secret").Push(t, ref, user, password)
 	private := func(holder string) Request {
-		return Request{Reference: ref, Credentials: login(password), Holder: holder, Private: true}
+		return Request{Reference: ref, Credentials: login(password), User: User{Holder: holder}, Private: true}
 	}
 	acquire(t, s, private("a"))
 	img := acquire(t, s, private("b"))

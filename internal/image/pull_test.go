@@ -32,7 +32,7 @@ func TestPullEachCompression(t *testing.T) {
 		if size := layers[0].Size + layers[1].Size; says(t, got) != "hello" || got.Digest != digest || last != (model.Progress{Done: size, Total: size}) {
 			t.Errorf("compression %d: got %+v, progress %+v", c, got, last)
 		}
-		must(t, s.Remove(digest))
+		mustRemove(t, s, ref)
 		wantEmpty(t, s)
 	}
 }
@@ -41,7 +41,7 @@ func TestRepushedTagGivesTheNewImage(t *testing.T) {
 	reg := it.NewRegistry(t, "", "")
 	s, ref := open(t, t.TempDir()), reg.Host+"/app:latest"
 	first := saying("one").Push(t, ref, "", "")
-	one := acquire(t, s, Request{Reference: ref, Holder: "old"})
+	one := acquire(t, s, Request{Reference: ref, User: User{Holder: "old"}})
 	second := saying("two").Push(t, ref, "", "")
 	two := acquire(t, s, Request{Reference: ref})
 	if says(t, one) != "one" || says(t, two) != "two" || one.Digest != first || two.Digest != second {
@@ -65,7 +65,7 @@ func TestCachedImageCostsOneRequestAndNoFlush(t *testing.T) {
 		acquire(t, s, Request{Reference: ref})
 		before := reg.Count("", "")
 		s.disk = testDisk{func(step, _ string) error { t.Errorf("%s on the hot path", step); return nil }}
-		acquire(t, s, Request{Reference: ref, Holder: "job", Progress: func(model.Progress) { t.Error("progress without a download") }})
+		acquire(t, s, Request{Reference: ref, User: User{Holder: "job"}, Progress: func(model.Progress) { t.Error("progress without a download") }})
 		must(t, s.Release("job"))
 		if got := reg.Count("", "") - before; got != want {
 			t.Errorf("%s took %d requests, want %d", ref, got, want)
@@ -147,7 +147,7 @@ func TestWrongContentIsRefused(t *testing.T) {
 		t.Helper()
 		_, err := s.Acquire(t.Context(), Request{Reference: ref})
 		wantError(t, err, "does not match its digest")
-		removed, _, err := s.Prune(false)
+		removed, _, err := prune(s)
 		if len(removed) > 0 || err != nil {
 			t.Errorf("the store had %v, %v", removed, err)
 		}

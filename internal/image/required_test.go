@@ -24,7 +24,7 @@ func withPassword(ref string, password model.Secret) model.RequiredImage {
 	return model.RequiredImage{Name: ref, Credential: &login(password)[0]}
 }
 
-func only(t *testing.T, s *Store) Info {
+func only(t *testing.T, s *Store) model.Image {
 	t.Helper()
 	list, err := s.List()
 	if err != nil || len(list) != 1 {
@@ -46,7 +46,7 @@ func TestImageThatAJobPulledFirstBecomesRequiredAndKeepsItsHistory(t *testing.T)
 	s, ref := open(t, t.TempDir()), reg.Host+"/app:1"
 	saying("hello").Push(t, ref, "", "")
 	for _, job := range []string{"a", "a", "b"} {
-		acquire(t, s, Request{Reference: ref, Holder: job})
+		acquire(t, s, Request{Reference: ref, User: User{Holder: job}})
 	}
 	must(t, errors.Join(s.Release("a"), s.Release("b")))
 	used := only(t, s).UsedAt
@@ -60,16 +60,16 @@ func TestImageThatAJobPulledFirstBecomesRequiredAndKeepsItsHistory(t *testing.T)
 		t.Errorf("last use moved from %v to %v", used, now)
 	}
 
-	_, _, pruneErr := s.Prune(true)
-	_, _, evictErr := s.Evict(ref, used)
+	_, _, pruneErr := prune(s)
+	_, _, evictErr := s.Evict(model.ImageKey{Name: ref}, used)
 	must(t, errors.Join(pruneErr, evictErr))
-	if err := s.Remove(ref); !errors.Is(err, ErrRequired) {
-		t.Errorf("Remove = %v, want ErrRequired", err)
+	if remove(t, s, ref) {
+		t.Error("a required image was removed")
 	}
 	require(t, s)
 	s = reopen(t, s)
 	wantMarks(t, s, "required=false private=false uses=2")
-	must(t, s.Remove(ref))
+	mustRemove(t, s, ref)
 	wantEmpty(t, s)
 }
 
@@ -84,19 +84,19 @@ func TestImageRequiredWithCredentialsServesEveryJobAndLeavesWithTheRequirement(t
 	must(t, s.Fetch(t.Context(), ref, nil))
 	wantMarks(t, s, "required=true private=true uses=1")
 	saying("two").Push(t, ref, user, password)
-	if got := says(t, acquire(t, s, Request{Reference: ref, Holder: "job"})); got != "two" {
+	if got := says(t, acquire(t, s, Request{Reference: ref, User: User{Holder: "job"}})); got != "two" {
 		t.Errorf("a job without credentials got %q", got)
 	}
 	reg.Intercept(answering(503))
 	must(t, s.Fetch(t.Context(), ref, nil))
 	s = reopen(t, s) // as with a market that has not answered yet
-	acquire(t, s, Request{Reference: ref, Holder: "job"})
+	acquire(t, s, Request{Reference: ref, User: User{Holder: "job"}})
 	wantMarks(t, s, "required=true private=true uses=2")
 	reg.Intercept(nil)
 
 	require(t, s)
 	wantMarks(t, s, "required=false private=true uses=2")
-	_, err := s.Acquire(t.Context(), Request{Reference: ref, Holder: "late"})
+	_, err := s.Acquire(t.Context(), Request{Reference: ref, User: User{Holder: "late"}})
 	wantError(t, err, "401")
 	must(t, s.Release("job"))
 	wantEmpty(t, s)
@@ -107,7 +107,7 @@ func TestRequirementDecidesWhetherAnImageIsPrivate(t *testing.T) {
 		reg := it.NewRegistry(t, "", "")
 		s, ref := open(t, t.TempDir()), reg.Host+"/app:1"
 		saying("hello").Push(t, ref, "", "")
-		request, entry := Request{Reference: ref, Holder: "job"}, withPassword(ref, password)
+		request, entry := Request{Reference: ref, User: User{Holder: "job"}}, withPassword(ref, password)
 		if jobHasCredentials {
 			request.Credentials, request.Private, entry.Credential = login(password), true, nil
 		}
@@ -174,7 +174,7 @@ func TestMarksProperty(t *testing.T) {
 			switch action {
 			case "job":
 				jobs = append(jobs, fmt.Sprint(step))
-				acquire(t, s, Request{Reference: ref, Holder: fmt.Sprint(step), Private: flip})
+				acquire(t, s, Request{Reference: ref, User: User{Holder: fmt.Sprint(step)}, Private: flip})
 				arrive(flip)
 				want.uses++
 			case "end":
@@ -200,7 +200,7 @@ func TestMarksProperty(t *testing.T) {
 					want.uses = max(want.uses, 1)
 				}
 			case "prune":
-				_, _, err := s.Prune(flip)
+				_, _, err := prune(s)
 				must(t, err)
 			case "restart":
 				s, listed = reopen(t, s), nil
@@ -229,11 +229,11 @@ func TestEvictSparesWhatWasUsedSinceTheDecision(t *testing.T) {
 	saying("hello").Push(t, ref, "", "")
 	wantEvicted := func(lastUse time.Time, want bool) {
 		t.Helper()
-		if evicted, freed, err := s.Evict(ref, lastUse); evicted != want || freed > 0 != want || err != nil {
+		if evicted, freed, err := s.Evict(model.ImageKey{Name: ref}, lastUse); evicted != want || freed > 0 != want || err != nil {
 			t.Fatalf("Evict = %v, %d, %v; want %v", evicted, freed, err, want)
 		}
 	}
-	acquire(t, s, Request{Reference: ref, Holder: "job"})
+	acquire(t, s, Request{Reference: ref, User: User{Holder: "job"}})
 	began := time.Now().Add(-72 * time.Hour)
 	s.records[ref].CreatedAt = began
 	must(t, os.Chtimes(s.recordPath(ref), began, began))

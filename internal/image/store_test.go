@@ -1,7 +1,6 @@
 package image
 
 import (
-	"errors"
 	"os"
 	"slices"
 	"testing"
@@ -20,11 +19,9 @@ func TestOneProcessAtATime(t *testing.T) {
 func TestHoldsOutlastRestartsAndRecords(t *testing.T) {
 	s := open(t, t.TempDir())
 	s.disk = realDisk{}
-	importImage(t, s, saying("one"), local+":1")
+	one := use(t, s, offer(t, saying("one"), local+":1"), "job/1")
 	s = reopen(t, s)
-	importImage(t, s, saying("two"), local+":2")
-	one := acquire(t, s, Request{Reference: local + ":1", Holder: "job/1"})
-	two := acquire(t, s, Request{Reference: local + ":2", Holder: "job/1"})
+	two := use(t, s, offer(t, saying("two"), local+":2"), "job/1")
 	must(t, os.WriteFile(s.recordPath(one.Name), []byte(`{"name":`), 0o600))
 	must(t, os.WriteFile(s.holdPath("torn"), []byte("\n{\"holder\":\"to"), 0o600))
 
@@ -32,50 +29,49 @@ func TestHoldsOutlastRestartsAndRecords(t *testing.T) {
 	if got := s.Holders(); !slices.Equal(got, []string{"job/1"}) {
 		t.Errorf("holders = %v", got)
 	}
-	if err := s.Remove(two.Name); !errors.Is(err, ErrInUse) {
-		t.Errorf("removing a held image: %v", err)
+	if remove(t, s, two.Name) {
+		t.Error("a held image was removed")
 	}
-	if removed, _, err := s.Prune(true); len(removed) > 0 || err != nil || says(t, one) != "one" || says(t, two) != "two" {
+	if removed, _, err := prune(s); len(removed) > 0 || err != nil || says(t, one) != "one" || says(t, two) != "two" {
 		t.Errorf("prune removed %v, %v", removed, err)
 	}
 	must(t, s.Release("job/1"))
 	must(t, s.Release("job/1"))
-	must(t, s.Remove(two.Name))
+	mustRemove(t, s, two.Name)
 	wantEmpty(t, s)
 }
 
-func TestRemoveByNameOrDigest(t *testing.T) {
-	s := open(t, t.TempDir())
-	var info Info
-	for _, name := range []string{"a", "b", "c"} {
-		info = importImage(t, s, saying("one"), name)
+func TestNamespacesThatUsedAnImageAreRemembered(t *testing.T) {
+	s, r := open(t, t.TempDir()), offer(t, saying("one"), local)
+	for _, namespace := range []string{"a", "b", "a"} {
+		r.User.Namespace = namespace
+		_, err := s.AcquireImport(t.Context(), r)
+		must(t, err)
+		s = reopen(t, s)
 	}
-	must(t, s.Remove("docker.io/library/a:latest"))
-	if err := s.Remove("a"); !errors.Is(err, ErrNotFound) {
-		t.Errorf("removing twice: %v", err)
+	if got := only(t, s); got.Uses != 3 || !slices.Equal(got.UsedBy, []string{"a", "b"}) {
+		t.Errorf("got %+v", got)
 	}
-	must(t, s.Remove(info.Digest[len("sha256:"):][:12]))
-	wantEmpty(t, s)
 }
 
-func TestListAndPrune(t *testing.T) {
+func TestListAndRemove(t *testing.T) {
 	reg := it.NewRegistry(t, "", "")
 	s := open(t, t.TempDir())
 	importImage(t, s, saying("imported"), local)
 	for tag, holder := range map[string]string{"held": "job", "unused": ""} {
 		saying(tag).Push(t, reg.Host+"/app:"+tag, "", "")
-		acquire(t, s, Request{Reference: reg.Host + "/app:" + tag, Holder: holder})
+		acquire(t, s, Request{Reference: reg.Host + "/app:" + tag, User: User{Holder: holder}})
 	}
 	list, err := s.List()
 	must(t, err)
 	if len(list) != 3 || !list[0].InUse || list[1].InUse || !list[2].Imported || list[0].Size != int64(len("base?held")) || list[0].UsedAt.IsZero() {
 		t.Fatalf("list = %+v", list)
 	}
-	removed, freed, err := s.Prune(false)
+	removed, freed, err := s.Remove(list[0].ImageKey, list[1].ImageKey)
 	if err != nil || len(removed) != 1 || removed[0].Name != list[1].Name || freed != int64(len("unused")) {
 		t.Errorf("prune = %v, %d, %v", removed, freed, err)
 	}
-	if removed, _, err = s.Prune(true); err != nil || len(removed) != 1 || !removed[0].Imported {
+	if removed, _, err = prune(s); err != nil || len(removed) != 1 || !removed[0].Imported {
 		t.Errorf("prune of all = %v, %v", removed, err)
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/berth/berth/internal/image"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/download"
 )
@@ -190,19 +189,19 @@ func (f fakeImages) Fetch(ctx context.Context, name string, progress func(model.
 	return f.fetch(ctx, name)
 }
 
-func (f fakeImages) List() (infos []image.Info, _ error) {
+func (f fakeImages) List() (infos []model.Image, _ error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for name, th := range f.things {
 		if !isDownload(name) {
-			infos = append(infos, image.Info{Name: name, UsedAt: th.usedAt, InUse: th.inUse, Required: th.required, Private: th.private, Imported: th.imported})
+			infos = append(infos, model.Image{ImageKey: model.ImageKey{Name: name}, UsedAt: th.usedAt, InUse: th.inUse, Required: th.required, Private: th.private, Imported: th.imported})
 		}
 	}
 	return infos, nil
 }
 
-func (f fakeImages) Evict(name string, _ time.Time) (bool, int64, error) {
-	freed, err := f.remove(name)
+func (f fakeImages) Evict(key model.ImageKey, _ time.Time) (bool, int64, error) {
+	freed, err := f.remove(key.Name)
 	return err == nil, freed, err
 }
 

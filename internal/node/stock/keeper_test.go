@@ -41,7 +41,7 @@ func TestWhatIsNotRequiredGoesWhenPrivateOrUnusedForADay(t *testing.T) {
 		now := time.Now()
 		w.things = map[string]*thing{
 			"idle": {usedAt: now}, "dl-idle": {usedAt: now}, "private": {usedAt: now, private: true},
-			"busy": {inUse: true, private: true}, "dl-busy": {inUse: true}, "imported": {imported: true},
+			"busy": {inUse: true, private: true}, "dl-busy": {inUse: true}, "imported": {usedAt: now, imported: true},
 			"kept": {usedAt: now}, "dl-kept": {usedAt: now},
 		}
 		w.start()
@@ -49,9 +49,9 @@ func TestWhatIsNotRequiredGoesWhenPrivateOrUnusedForADay(t *testing.T) {
 		w.pass(maxIdle)
 		w.wantCached("busy", "dl-busy", "dl-idle", "dl-kept", "idle", "imported", "kept")
 		w.pass(roundInterval)
-		w.wantCached("busy", "dl-busy", "dl-kept", "imported", "kept")
+		w.wantCached("busy", "dl-busy", "dl-kept", "kept")
 		w.require("")
-		w.wantCached("busy", "dl-busy", "imported")
+		w.wantCached("busy", "dl-busy")
 	})
 }
 
@@ -152,7 +152,7 @@ func TestEvictionProperty(t *testing.T) {
 				th.imported = sometimes() && !isDownload(name)
 				if th.required = sometimes(); th.required {
 					required = append(required, name)
-				} else if !th.inUse && !th.imported {
+				} else if !th.inUse {
 					spare = append(spare, name)
 				}
 				things[name] = th
