@@ -11,9 +11,6 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -22,54 +19,16 @@ import (
 	"github.com/aws/smithy-go/aws-http-auth/credentials"
 	"github.com/aws/smithy-go/aws-http-auth/sigv4"
 	v4 "github.com/aws/smithy-go/aws-http-auth/v4"
+
+	"github.com/berth/berth/test/testbed"
 )
 
-// seaweedHost is the test's alone, so the store can have its usual ports.
-const seaweedHost, seaweedKeyID, seaweedKey = "127.0.0.33", "berth-test", "berth/test+key"
+const seaweedKeyID, seaweedKey = testbed.SeaweedKeyID, testbed.SeaweedKey
 
-// seaweed is SeaweedFS's S3 server, which wants credentials except to read the bucket "open".
+// seaweed speaks to a testbed.Seaweed in plain requests.
 type seaweed struct {
 	t   *testing.T
 	url string
-}
-
-func seaweedProgram(t *testing.T) string {
-	t.Helper()
-	tools := os.Getenv("BERTH_TOOLS")
-	if cache, err := os.UserCacheDir(); tools == "" && err == nil {
-		tools = filepath.Join(cache, "berth-tools")
-	}
-	for _, name := range []string{filepath.Join(tools, "seaweedfs/bin/weed"), "weed"} {
-		if path, err := exec.LookPath(name); err == nil {
-			return path
-		}
-	}
-	t.Fatalf("weed is neither under %s nor on PATH; `make test` provides it", tools)
-	return ""
-}
-
-func newSeaweed(t *testing.T) seaweed {
-	identities := fmt.Sprintf(`{"identities": [{"name": "anonymous", "actions": ["Read:open", "List:open"]},
-		{"name": "owner", "actions": ["Admin"], "credentials": [{"accessKey": %q, "secretKey": %q}]}]}`, seaweedKeyID, seaweedKey)
-	// It puts sockets in /tmp, so it gets one of its own.
-	cmd := exec.Command("unshare", "--mount", "sh", "-c", `mount -t tmpfs tmpfs /tmp && echo "$1" >/tmp/s3.json &&
-		exec ./weed server -dir /tmp -ip "$0" -master.peers none -s3 -s3.config /tmp/s3.json -s3.port.iceberg 0`, seaweedHost, identities)
-	// By default each bucket takes seven volumes, and the first writes wait for them.
-	cmd.Dir, cmd.Env = filepath.Dir(seaweedProgram(t)), append(os.Environ(), "WEED_MASTER_VOLUME_GROWTH_COPY_1=1")
-	server, s := start(t, cmd), seaweed{t, "http://" + seaweedHost + ":8333"}
-	t.Cleanup(func() {
-		if t.Failed() {
-			t.Logf("SeaweedFS said: %s", clip(server.stderr.String()))
-		}
-	})
-	for _, bucket := range []string{"/private", "/open"} {
-		eventually(t, "SeaweedFS has a volume for "+bucket, func() bool {
-			_, _, _ = s.try(http.MethodPut, bucket, nil)
-			_, _, err := s.try(http.MethodPut, bucket+"/ready", make([]byte, 1<<20))
-			return err == nil
-		})
-	}
-	return s
 }
 
 func (s seaweed) try(method, path string, body []byte) (http.Header, []byte, error) {
@@ -154,7 +113,7 @@ func (s seaweed) garbling() string {
 
 func TestS3ResourcesFromARealServer(t *testing.T) {
 	t.Parallel()
-	s := newSeaweed(t)
+	s := seaweed{t, testbed.NewSeaweed(t).URL}
 	large := make([]byte, 40<<20) // more than one part of a download
 	_, _ = rand.NewChaCha8([32]byte{}).Read(large)
 	s.do(http.MethodPut, "/private/big/whole", large)
