@@ -1,31 +1,25 @@
-// Package client talks to a Berth server. The services are described in
-// proto/berth/v1; this package connects them, and follows jobs across restarts
-// of the server.
+// Package client talks to a Berth server, on its socket or across a network.
+//
+// The fields of a Client are the services of proto/berth/v1, and each call of theirs
+// is tried once. The Client's own methods ride out a restart of the server or a
+// failover to another: they repeat what is safe to repeat, and resume streams.
 package client
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"net"
 	"net/http"
+	"net/url"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"connectrpc.com/connect"
 
 	"github.com/berth/berth/gen/berth/v1/berthv1connect"
 )
-
-// Config says how to reach a server.
-type Config struct {
-	// URL is the server's socket, as "unix:///path/berth.sock". `berth server
-	// status` prints it.
-	URL string
-	// Namespace is what calls are about. If it is empty, that is "default", or the only
-	// namespace in which the caller has a role.
-	Namespace string
-	// Dial, if set, makes the connections in place of URL.
-	Dial func(ctx context.Context) (net.Conn, error)
-}
 
 // A Client is safe for concurrent use. Its errors carry a connect.Code.
 type Client struct {
@@ -41,56 +35,79 @@ type Client struct {
 
 	// Calls that stream both ways need HTTP/2, and the others are faster without.
 	transport, duplex *http.Transport
+	// cluster is nil for a server on this machine.
+	cluster  *cluster
+	patience time.Duration
+	waiting  func(error)
+	// told says that waiting has been called since the last answer.
+	told atomic.Bool
 }
 
 // New returns a client, which connects when it is first used.
 func New(c Config) (*Client, error) {
-	if c.Dial == nil {
-		socket, ok := strings.CutPrefix(c.URL, "unix://")
-		if !ok {
-			return nil, fmt.Errorf("cannot reach %q: a server listens only on its Unix socket, as unix:///path/berth.sock", c.URL)
-		}
+	client := &Client{patience: cmp.Or(c.Patience, defaultPatience), waiting: c.Waiting}
+	if strings.ContainsFunc(c.Token+c.Namespace, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return nil, errors.New("a token and a namespace are each one word of ASCII characters")
+	}
+	if socket, ok := strings.CutPrefix(c.URL, "unix://"); ok && c.Dial == nil {
+		c.Token = "" // whoever can open the socket needs none
 		c.Dial = func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", socket) }
 	}
-	transport := &http.Transport{
-		DialContext:         func(ctx context.Context, _, _ string) (net.Conn, error) { return c.Dial(ctx) },
-		DisableCompression:  true,
-		MaxIdleConnsPerHost: 16,
-		ReadBufferSize:      64 << 10,
+	base := "http://berth"
+	if c.Dial != nil {
+		client.transport = &http.Transport{
+			DialContext:         func(ctx context.Context, _, _ string) (net.Conn, error) { return c.Dial(ctx) },
+			DisableCompression:  true,
+			MaxIdleConnsPerHost: 16,
+			ReadBufferSize:      64 << 10,
+		}
+		client.duplex = client.transport.Clone()
+		client.duplex.Protocols = new(http.Protocols)
+		client.duplex.Protocols.SetUnencryptedHTTP2(true)
+	} else {
+		var err error
+		if client.cluster, err = newCluster(c); err != nil {
+			return nil, err
+		}
+		base = (&url.URL{Scheme: "https", Host: client.cluster.addresses[0].String()}).String()
+		client.transport, client.duplex = client.cluster.transport(), client.cluster.transport()
 	}
-	duplex := transport.Clone()
-	duplex.Protocols = new(http.Protocols)
-	duplex.Protocols.SetUnencryptedHTTP2(true)
-	duplex.DisableKeepAlives = true // streams share a connection's window, so a stalled one would hold up the rest
-	const base = "http://berth"
-	httpClient, plain := &http.Client{Transport: inNamespace{transport, c.Namespace}}, connect.WithAcceptCompression("gzip", nil, nil)
-	return &Client{
-		Access:    berthv1connect.NewAccessServiceClient(httpClient, base, plain),
-		Jobs:      berthv1connect.NewJobServiceClient(httpClient, base, plain),
-		Images:    berthv1connect.NewImageServiceClient(httpClient, base, plain),
-		Server:    berthv1connect.NewServerServiceClient(httpClient, base, plain),
-		Endpoints: berthv1connect.NewEndpointServiceClient(&http.Client{Transport: inNamespace{duplex, c.Namespace}}, base, plain),
-		Files:     berthv1connect.NewFileServiceClient(httpClient, base, plain),
-		Nodes:     berthv1connect.NewNodeServiceClient(httpClient, base, plain),
-		Pools:     berthv1connect.NewPoolServiceClient(httpClient, base, plain),
-		Tokens:    berthv1connect.NewTokenServiceClient(httpClient, base, plain),
-		transport: transport,
-		duplex:    duplex,
-	}, nil
+	client.duplex.DisableKeepAlives = true // streams share a connection's window, so a stalled one would hold up the rest
+	httpClient, duplex := caller{client, client.transport, c.Token, c.Namespace}, caller{client, client.duplex, c.Token, c.Namespace}
+	plain := connect.WithAcceptCompression("gzip", nil, nil)
+	client.Access = berthv1connect.NewAccessServiceClient(httpClient, base, plain)
+	client.Jobs = berthv1connect.NewJobServiceClient(httpClient, base, plain)
+	client.Images = berthv1connect.NewImageServiceClient(httpClient, base, plain)
+	client.Server = berthv1connect.NewServerServiceClient(httpClient, base, plain)
+	client.Endpoints = berthv1connect.NewEndpointServiceClient(duplex, base, plain)
+	client.Files = berthv1connect.NewFileServiceClient(httpClient, base, plain)
+	client.Nodes = berthv1connect.NewNodeServiceClient(httpClient, base, plain)
+	client.Pools = berthv1connect.NewPoolServiceClient(httpClient, base, plain)
+	client.Tokens = berthv1connect.NewTokenServiceClient(httpClient, base, plain)
+	return client, nil
 }
 
-// inNamespace adds the namespace to each request.
-type inNamespace struct {
-	next      http.RoundTripper
-	namespace string
+// A caller says with each request who calls, and about which namespace. It follows no
+// redirect, which would take the token elsewhere.
+type caller struct {
+	client           *Client
+	transport        *http.Transport
+	token, namespace string
 }
 
-func (n inNamespace) RoundTrip(r *http.Request) (*http.Response, error) {
-	if n.namespace != "" {
-		r = r.Clone(r.Context())
-		r.Header.Set("Berth-Namespace", n.namespace)
+func (c caller) Do(r *http.Request) (*http.Response, error) {
+	r = r.Clone(r.Context())
+	if c.token != "" {
+		r.Header.Set("Authorization", "Bearer "+c.token)
 	}
-	return n.next.RoundTrip(r)
+	if c.namespace != "" {
+		r.Header.Set("Berth-Namespace", c.namespace)
+	}
+	response, err := c.transport.RoundTrip(r)
+	if err == nil && response.StatusCode < http.StatusInternalServerError {
+		c.client.told.Store(false)
+	}
+	return response, err
 }
 
 // Close closes the connections that are not in use.

@@ -13,7 +13,7 @@ import (
 // restarts meanwhile it goes on from the next byte.
 func (c *Client) ReadOutput(ctx context.Context, job, op string) iter.Seq2[*berthv1.ReadOutputResponse, error] {
 	request := &berthv1.ReadOutputRequest{Job: job, Op: op}
-	return resume(ctx, func() (*connect.ServerStreamForClient[berthv1.ReadOutputResponse], error) {
+	return resume(ctx, c, func() (*connect.ServerStreamForClient[berthv1.ReadOutputResponse], error) {
 		return c.Files.ReadOutput(ctx, request)
 	}, func(piece *berthv1.ReadOutputResponse) {
 		request.Version = piece.GetVersion()

@@ -11,21 +11,29 @@ import (
 	berthv1 "github.com/berth/berth/gen/berth/v1"
 )
 
-const (
-	// reconnectFor is how long a stream that has been cut waits for the server.
-	reconnectFor   = time.Minute
-	reconnectEvery = 100 * time.Millisecond
-	// quietStream is how long a stream must last to count as having worked
-	// although it brought nothing.
-	quietStream = 20 * time.Second
-)
+// quietStream is how long a stream must last to count as having worked although it
+// brought nothing.
+const quietStream = 20 * time.Second
 
-// WatchJob yields a job's updates until it has ended. If the server restarts
-// meanwhile it goes on, with an update that has all the ops.
+// WatchJob yields a job's updates until it has ended, across restarts of the server.
 func (c *Client) WatchJob(ctx context.Context, id string) iter.Seq2[*berthv1.WatchJobResponse, error] {
-	return resume(ctx, func() (*connect.ServerStreamForClient[berthv1.WatchJobResponse], error) {
-		return c.Jobs.WatchJob(ctx, &berthv1.WatchJobRequest{Id: id})
-	}, func(*berthv1.WatchJobResponse) {})
+	request := &berthv1.WatchJobRequest{Id: id}
+	return resume(ctx, c, func() (*connect.ServerStreamForClient[berthv1.WatchJobResponse], error) {
+		return c.Jobs.WatchJob(ctx, request)
+	}, func(update *berthv1.WatchJobResponse) {
+		// The start of an id may not stay unique.
+		request.Id, request.Revision = update.GetJob().GetId(), update.GetRevision()
+	})
+}
+
+// WatchJobs yields the changes of the namespace's jobs after a revision, such as that
+// of a list, or from zero every job and then its changes. It goes on across restarts of
+// the server until the context ends, and may then repeat a change. It fails with
+// connect.CodeOutOfRange if the revision is too old.
+func (c *Client) WatchJobs(ctx context.Context, revision int64) iter.Seq2[*berthv1.WatchJobsResponse, error] {
+	return resume(ctx, c, func() (*connect.ServerStreamForClient[berthv1.WatchJobsResponse], error) {
+		return c.Jobs.WatchJobs(ctx, &berthv1.WatchJobsRequest{Revision: revision})
+	}, func(update *berthv1.WatchJobsResponse) { revision = update.GetRevision() })
 }
 
 // ReadLogs yields a job's logs. If the server restarts meanwhile it goes on from
@@ -36,7 +44,7 @@ func (c *Client) ReadLogs(ctx context.Context, request *berthv1.ReadLogsRequest)
 	if request.Offsets == nil {
 		request.Offsets = map[string]int64{}
 	}
-	return resume(ctx, func() (*connect.ServerStreamForClient[berthv1.ReadLogsResponse], error) {
+	return resume(ctx, c, func() (*connect.ServerStreamForClient[berthv1.ReadLogsResponse], error) {
 		return c.Jobs.ReadLogs(ctx, request)
 	}, func(chunk *berthv1.ReadLogsResponse) {
 		if !chunk.GetEnd() {
@@ -47,15 +55,15 @@ func (c *Client) ReadLogs(ctx context.Context, request *berthv1.ReadLogsRequest)
 
 // resume opens a stream again whenever it fails for a reason that is not the
 // server's answer. note sees each message first.
-func resume[T any](ctx context.Context, open func() (*connect.ServerStreamForClient[T], error), note func(*T)) iter.Seq2[*T, error] {
+func resume[T any](ctx context.Context, c *Client, open func() (*connect.ServerStreamForClient[T], error), note func(*T)) iter.Seq2[*T, error] {
 	return func(yield func(*T, error) bool) {
-		var giveUp time.Time
+		var o outage
 		for {
 			opened := time.Now()
 			stream, err := open()
 			if err == nil {
 				for stream.Receive() {
-					giveUp = time.Time{}
+					o = outage{}
 					if note(stream.Msg()); !yield(stream.Msg(), nil) {
 						_ = stream.Close()
 						return
@@ -67,17 +75,12 @@ func resume[T any](ctx context.Context, open func() (*connect.ServerStreamForCli
 			if err == nil {
 				return
 			}
-			if giveUp.IsZero() || time.Since(opened) > quietStream {
-				giveUp = time.Now().Add(reconnectFor)
+			if time.Since(opened) > quietStream {
+				o = outage{}
 			}
-			answered := connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeUnavailable
-			if answered || ctx.Err() != nil || time.Now().After(giveUp) {
+			if !c.sitOut(ctx, &o, err) {
 				yield(nil, err)
 				return
-			}
-			select {
-			case <-time.After(reconnectEvery):
-			case <-ctx.Done():
 			}
 		}
 	}

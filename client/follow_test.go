@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -91,10 +90,4 @@ func TestWatchGivesUpOnAServerThatStaysAway(t *testing.T) {
 			t.Errorf("after %d dials: %v, want several and the dialer's error", dials.Load(), last)
 		}
 	})
-}
-
-func TestURLMustBeASocket(t *testing.T) {
-	if _, err := client.New(client.Config{URL: "berth.sock"}); err == nil || !strings.Contains(err.Error(), "unix:///") {
-		t.Errorf("New = %v, want an error that shows the form", err)
-	}
 }
