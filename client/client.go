@@ -31,6 +31,7 @@ type Client struct {
 	Files     berthv1connect.FileServiceClient
 	Nodes     berthv1connect.NodeServiceClient
 	Pools     berthv1connect.PoolServiceClient
+	Secrets   berthv1connect.SecretServiceClient
 	Tokens    berthv1connect.TokenServiceClient
 
 	// Calls that stream both ways need HTTP/2, and the others are faster without.
@@ -83,6 +84,7 @@ func New(c Config) (*Client, error) {
 	client.Files = berthv1connect.NewFileServiceClient(httpClient, base, plain)
 	client.Nodes = berthv1connect.NewNodeServiceClient(httpClient, base, plain)
 	client.Pools = berthv1connect.NewPoolServiceClient(httpClient, base, plain)
+	client.Secrets = berthv1connect.NewSecretServiceClient(httpClient, base, plain)
 	client.Tokens = berthv1connect.NewTokenServiceClient(httpClient, base, plain)
 	return client, nil
 }

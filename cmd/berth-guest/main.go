@@ -12,6 +12,8 @@ func main() {
 	switch args := os.Args[1:]; {
 	case len(args) > 1 && args[0] == guest.CommandInit:
 		os.Exit(guest.Init(args[1:]))
+	case len(args) > 1 && args[0] == guest.CommandExec:
+		os.Exit(guest.Exec(args[1:]))
 	case len(args) == 1 && args[0] == guest.CommandPause:
 		guest.Pause()
 	default:

@@ -26,6 +26,7 @@ import (
 	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/control/nodes"
 	"github.com/berth/berth/internal/control/pools"
+	"github.com/berth/berth/internal/control/secrets"
 	"github.com/berth/berth/internal/gateway"
 	"github.com/berth/berth/internal/link/remote"
 	"github.com/berth/berth/internal/model"
@@ -150,6 +151,7 @@ func (s *server) startControl(ctx context.Context) (err error) {
 	api.Jobs = &jobs.Service{Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Files: api.Files, Now: time.Now}
 	api.Jobs.Keys = &idempotency.Keys{Store: s.store, Now: time.Now}
 	api.Endpoints = &endpoints.Service{Ledger: s.ledger, Store: s.store, Jobs: api.Jobs, Nodes: api.Nodes}
+	api.Secrets = &secrets.Service{Ledger: s.ledger}
 	api.Pools = &pools.Service{Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Describe: download.Describe}
 	api.Access = &access.Service{Ledger: s.ledger, Store: s.store, Now: time.Now}
 	api.Process = native.Process{Version: version, PID: os.Getpid(), URL: s.config.URL, Stop: s.stop}

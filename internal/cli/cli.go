@@ -87,7 +87,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.PersistentFlags().StringVar(&a.namespace, "namespace", os.Getenv(namespaceVariable),
 		"the `namespace` to work in (also "+namespaceVariable+"); else \"default\", or your only one")
 	root.AddCommand(a.runCommand(), a.validateCommand(), a.jobCommand(), a.imageCommand(),
-		a.volumeCommand(), a.nodeCommand(), a.agentCommand(), a.poolCommand(), a.tokenCommand(), a.serverCommand(), a.doctorCommand(), &cobra.Command{
+		a.volumeCommand(), a.nodeCommand(), a.agentCommand(), a.poolCommand(), a.secretCommand(), a.tokenCommand(), a.serverCommand(), a.doctorCommand(), &cobra.Command{
 			Use:   "version",
 			Short: "Print the version",
 			Args:  argCount(0, 0),

@@ -48,13 +48,13 @@ func Init(args []string) int {
 	<-children
 
 	syscall.CloseOnExec(launchFD)
-	child, err := launch(args)
+	var child int
+	err := launch(args, func(path string) (err error) {
+		child, err = syscall.ForkExec(path, args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}})
+		return err
+	})
 	if err != nil {
-		_, _ = syscall.Write(launchFD, []byte("cannot run "+strconv.Quote(args[0])+": "+err.Error()))
-		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, syscall.ENOENT) {
-			return exitNotFound
-		}
-		return exitCannotRun
+		return cannotRun(args[0], err)
 	}
 	_ = syscall.Close(launchFD)
 
@@ -84,20 +84,31 @@ func forwarded() []os.Signal {
 	return signals
 }
 
-func launch(args []string) (pid int, err error) {
+// launch completes the environment, finds the command and has start run it.
+func launch(args []string, start func(path string) error) error {
+	if err := loadSecretEnv(); err != nil {
+		return err
+	}
 	path, err := exec.LookPath(args[0])
 	if lookup, ok := errors.AsType[*exec.Error](err); ok && !errors.Is(err, exec.ErrDot) {
 		if cause, ok := errors.AsType[*os.PathError](lookup.Err); ok {
-			return 0, cause.Err
+			return cause.Err
 		}
-		return 0, lookup.Err
+		return lookup.Err
 	}
-	attr := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}}
-	pid, err = syscall.ForkExec(path, args, attr)
-	if errors.Is(err, syscall.ENOENT) {
-		return 0, errors.New("the interpreter or dynamic loader that it names is not in the image")
+	if err = start(path); errors.Is(err, syscall.ENOENT) {
+		return errors.New("the interpreter or dynamic loader that it names is not in the image")
 	}
-	return pid, err
+	return err
+}
+
+// cannotRun tells the shim why, and returns the exit code.
+func cannotRun(command string, err error) int {
+	_, _ = syscall.Write(launchFD, []byte("cannot run "+strconv.Quote(command)+": "+err.Error()))
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, syscall.ENOENT) {
+		return exitNotFound
+	}
+	return exitCannotRun
 }
 
 // reap collects every process that has exited.

@@ -10,8 +10,6 @@ const (
 	// MaxSecretSize bounds the bytes of a secret's keys and values together.
 	MaxSecretSize = 1 << 20
 	MaxSecretKeys = 256
-	// MaxSecretVariable is the longest NAME=VALUE that Linux passes to a program.
-	MaxSecretVariable = 128<<10 - 1
 	// MaxTaskSecrets bounds the variables and files that one task gets from secrets,
 	// and MaxPlanSecrets those of all tasks of a plan.
 	MaxTaskSecrets = 512
@@ -74,7 +72,7 @@ type FilledSecret struct {
 
 // A SecretUse gives a task values of a secret. As a user writes it, it may stand for
 // several keys. Admission leaves uses that have an ID and one Key each, and that with
-// neither Env nor Path are credentials for pulling the task's image.
+// neither Env nor Path are credentials for pulling the plan's images.
 type SecretUse struct {
 	// Secret is a name or an id.
 	Secret string `json:"secret"`
@@ -88,3 +86,6 @@ type SecretUse struct {
 	// Optional drops the use if its secret or its key is missing at admission.
 	Optional bool `json:"optional,omitempty"`
 }
+
+// ForRegistry reports whether an admitted use is a credential for pulling images.
+func (u SecretUse) ForRegistry() bool { return u.Env == "" && u.Path == "" }

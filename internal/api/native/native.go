@@ -22,6 +22,7 @@ import (
 	"github.com/berth/berth/internal/control/jobs"
 	"github.com/berth/berth/internal/control/nodes"
 	"github.com/berth/berth/internal/control/pools"
+	"github.com/berth/berth/internal/control/secrets"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/jobspec"
 )
@@ -37,6 +38,7 @@ type Config struct {
 	Endpoints *endpoints.Service
 	Files     *files.Service
 	Images    *images.Service
+	Secrets   *secrets.Service
 	Pools     *pools.Service
 	Access    *access.Service
 	Authority *authority.Authority
@@ -75,6 +77,7 @@ func newHandler(c Config) http.Handler {
 	mux.Handle(berthv1connect.NewFileServiceHandler(newFileService(c), options))
 	mux.Handle(berthv1connect.NewNodeServiceHandler(nodeService{c.Nodes, c.Registrar}, options))
 	mux.Handle(berthv1connect.NewPoolServiceHandler(newPoolService(c), options))
+	mux.Handle(berthv1connect.NewSecretServiceHandler(secretService{c.Secrets}, options))
 	mux.Handle(berthv1connect.NewTokenServiceHandler(newTokenService(c), options))
 	return mux
 }

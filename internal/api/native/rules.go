@@ -77,6 +77,11 @@ func rules() map[string]rule {
 		v1.PoolServiceUpdatePoolProcedure: changes(platform),
 		v1.PoolServicePrunePoolProcedure:  changes(platform),
 
+		v1.SecretServiceCreateSecretProcedure: changes(editors),
+		v1.SecretServiceGetSecretProcedure:    reads(viewers),
+		v1.SecretServiceListSecretsProcedure:  reads(viewers),
+		v1.SecretServiceRemoveSecretProcedure: changes(editors),
+
 		v1.ServerServiceGetStatusProcedure:    reads(anyone),
 		v1.ServerServiceGetAuthorityProcedure: reads(anyone),
 		v1.ServerServiceStopServerProcedure:   changes(platform),

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/control/ledger"
+	"github.com/berth/berth/internal/control/secrets"
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
 )

@@ -62,7 +62,7 @@ func Try(ctx context.Context, dir, runtime string) []model.Finding {
 	} else {
 		findings = append(findings, model.Finding{
 			Subject: "containers", Level: model.FindingOK, Detail: containers.Runtime() + " ran one, on overlayfs and with seccomp",
-		})
+		}, diskLimitFinding(containers.TryDisk(ctx)))
 	}
 	h, err := ensureHolder(dir, programs)
 	if err == nil {

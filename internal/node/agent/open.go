@@ -115,6 +115,11 @@ func (a *Agent) open(ctx context.Context, c Config) error {
 	if a.node.GPUs, a.node.CUDA, err = gpu.Discover(ctx, c.GPUs, c.Log); err != nil {
 		return err
 	}
+	if c.Capacity.Disk == 0 {
+		if c.Capacity.Disk, err = bookableDisk(c.Dir); err != nil {
+			return err
+		}
+	}
 	a.node.Capacity, err = capacity(c.Capacity)
 	return err
 }

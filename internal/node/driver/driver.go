@@ -3,6 +3,7 @@ package driver
 
 import (
 	"context"
+	"io/fs"
 	"iter"
 	"os"
 	"time"
@@ -44,6 +45,9 @@ type Spec struct {
 	User string
 	// Init runs Args under an init that forwards signals and reaps orphans.
 	Init bool
+	// SecretEnv wins over Env. Neither it nor SecretFiles may reach a disk.
+	SecretEnv   []model.Secret
+	SecretFiles []SecretFile
 
 	Volumes  []Volume
 	Overlays []Overlay
@@ -60,6 +64,13 @@ type Spec struct {
 	Hosts, ResolvConf []byte
 
 	Supervision Supervision
+}
+
+// A SecretFile belongs to the task's user, and is read-only.
+type SecretFile struct {
+	Path    string
+	Mode    fs.FileMode
+	Content model.Secret
 }
 
 // A Volume is a directory of the host. If it is empty, it is first filled with
@@ -122,6 +133,8 @@ type Status struct {
 	// OutOfMemory says that the task failed after the kernel had killed one of
 	// its processes for lack of memory.
 	OutOfMemory bool `json:"outOfMemory,omitempty"`
+	// DiskFull says that its last run reached its disk limit.
+	DiskFull bool `json:"diskFull,omitempty"`
 	// Error says why the command could not be run or supervised.
 	Error string `json:"error,omitempty"`
 	// LogError says why some output could not be kept.

@@ -18,7 +18,13 @@ const stopGrace = 10 * time.Second
 
 func (t *task) runContainer(ctx context.Context, c *model.Container) ending {
 	d := t.e.host.Driver
-	if !d.Started(t.id) {
+	started := d.Started(t.id)
+	withdraw, err := t.publish(ctx, started)
+	if err != nil {
+		return failure(model.StepRun, err)
+	}
+	defer withdraw()
+	if !started {
 		if t.snapshot().Phase == model.TaskRunning {
 			return failure(model.StepRun, errors.New("the node has lost its record of the container; run the job again"))
 		}
@@ -136,6 +142,12 @@ func concludeContainer(s *model.TaskState, status driver.Status, limits model.Li
 		s.Reason = fmt.Sprintf("ran out of memory at its limit of %s; raise it with --memory or in meta.berth", model.FormatBytes(limits.Memory))
 	case status.OutOfMemory:
 		s.Reason = "ran out of memory: it has no limit, and the machine had no more; state its need with --memory"
+	case status.DiskFull:
+		s.Reason += fmt.Sprintf(" after it filled its disk limit of %s; raise that with --disk or in meta.berth", model.FormatBytes(limits.Disk))
+	}
+	if status.DiskFull && s.Phase != model.TaskFailed {
+		s.Warnings = append(slices.Clip(s.Warnings),
+			fmt.Sprintf("%s of disk was all but used up, so writes may have failed; raise the limit with --disk or in meta.berth", model.FormatBytes(limits.Disk)))
 	}
 	s.EndedAt, s.ExitCode, s.OutOfMemory = status.ExitedAt, status.ExitCode, status.OutOfMemory
 	if s.Phase == model.TaskFailed && s.ExitCode == 0 {

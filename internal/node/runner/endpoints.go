@@ -3,7 +3,6 @@ package runner
 import (
 	"context"
 	"fmt"
-	"net"
 	"slices"
 	"sync"
 
@@ -14,9 +13,6 @@ import (
 // monitor keeps the health of a running container's endpoints, and so its
 // readiness, up to date until checking ends.
 func (t *task) monitor(ctx, checking context.Context, ports []model.Port) {
-	dial := func(ctx context.Context, port uint16) (net.Conn, error) {
-		return t.e.host.Network.Dial(ctx, t.e.allocation.ID, t.index, port)
-	}
 	var (
 		probes    sync.WaitGroup
 		unchecked []uint16
@@ -34,7 +30,7 @@ func (t *task) monitor(ctx, checking context.Context, ports []model.Port) {
 			return e.Port == port.First && e.Health != model.HealthStarting
 		})
 		probes.Go(func() {
-			health.Monitor(checking, dial, port, passed, func(h model.Health, detail string) { t.setHealth(ctx, port.First, h, detail) })
+			health.Monitor(checking, t.dial, port, passed, func(h model.Health, detail string) { t.setHealth(ctx, port.First, h, detail) })
 		})
 	}
 	health.AwaitListeners(checking, func() int { return t.snapshot().PID }, unchecked, func(port uint16, detail string) {

@@ -35,6 +35,9 @@ func (t *task) driverSpec(ctx context.Context, c *model.Container, img image.Ima
 	if spec.Volumes, err = t.volumes(ctx, c); err != nil {
 		return spec, "", err
 	}
+	if err := t.addSecrets(&spec); err != nil {
+		return spec, "", err
+	}
 	if t.spec.UsesGPU {
 		spec.Devices = t.e.allocation.GPUs
 	}

@@ -56,8 +56,9 @@ func (s *supervisor) runOnce() error {
 		_ = s.publish() // the final status matters, and its failure is reported
 	}
 	keepRunning := context.AfterFunc(s.stop, func() { _ = container.Signal(parseSignal(s.StopSignal)) })
+	filled := s.watchDisk()
 	state, err := container.Wait()
-	s.status.Stopped = !keepRunning()
+	s.status.Stopped, s.status.DiskFull = !keepRunning(), filled()
 
 	s.log.Hurry(true)
 	deadline := time.Now().Add(drainTimeout)

@@ -53,6 +53,8 @@ type Config struct {
 	Runtime []string `json:"runtime"`
 	// Init says that the container's first process is berth-guest.
 	Init bool `json:"init,omitempty"`
+	// Disk is where the file system is mounted that limits its writes, if one does.
+	Disk string `json:"disk,omitempty"`
 	// MemoryEvents is the cgroup file that counts out-of-memory kills, if any does.
 	MemoryEvents string `json:"memoryEvents,omitempty"`
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/cgroup"
+	"github.com/berth/berth/internal/node/disk"
 	"github.com/berth/berth/internal/node/driver"
 	"github.com/berth/berth/internal/node/nsthread"
 	"github.com/berth/berth/internal/node/shim"
@@ -45,6 +46,8 @@ type Driver struct {
 	cgroup  cgroup.Parent
 	guest   string
 	runtime []string
+	// noDisks is why disk limits cannot be enforced, if they cannot.
+	noDisks error
 	// starting bounds the containers being made at once: more only slow each other.
 	starting chan struct{}
 
@@ -62,6 +65,7 @@ func Open(ctx context.Context, config Config) (*Driver, error) {
 		starting: make(chan struct{}, 4*runtime.NumCPU()),
 		shims:    map[string]*os.Process{},
 	}
+	d.noDisks = d.checkDisks()
 	if err := os.MkdirAll(d.dir(""), 0o700); err != nil {
 		return nil, err
 	}
@@ -92,7 +96,12 @@ func (d *Driver) installGuest() error {
 func (d *Driver) Runtime() string { return d.runtime[0] }
 
 // Capabilities returns what the driver can enforce.
-func (d *Driver) Capabilities() []model.Capability { return d.cgroup.Capabilities() }
+func (d *Driver) Capabilities() []model.Capability {
+	if d.noDisks != nil {
+		return d.cgroup.Capabilities()
+	}
+	return append(slices.Clip(d.cgroup.Capabilities()), model.CanLimitDisk)
+}
 
 func (d *Driver) dir(id string) string { return filepath.Join(d.config.Dir, "containers", id) }
 
@@ -135,6 +144,9 @@ func (d *Driver) Remove(id string) error {
 	d.reap(id)
 	d.deleteOrphan(ctx, id)
 	if err := d.cgroup.Remove(id); err != nil {
+		return err
+	}
+	if err := disk.AwaitDetached(ctx, dir); err != nil {
 		return err
 	}
 	return errors.Join(os.RemoveAll(filepath.Join(d.stateDir(), id)), os.RemoveAll(dir))

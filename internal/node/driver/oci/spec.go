@@ -28,7 +28,7 @@ const (
 
 // runtimeSpec describes the container with Docker's default confinement. It
 // names no network namespace: the runtime is started inside the task's.
-func (d *Driver) runtimeSpec(s driver.Spec, dir string, user rootfs.User, volumes []driver.Volume) (*specs.Spec, error) {
+func (d *Driver) runtimeSpec(s driver.Spec, b bundle, root rootfs.Root, user rootfs.User, volumes []driver.Volume) (*specs.Spec, error) {
 	capabilities := []string{
 		"CAP_AUDIT_WRITE", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_MKNOD",
 		"CAP_NET_BIND_SERVICE", "CAP_NET_RAW", "CAP_SETFCAP", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID", "CAP_SYS_CHROOT",
@@ -50,13 +50,15 @@ func (d *Driver) runtimeSpec(s driver.Spec, dir string, user rootfs.User, volume
 	}
 	if s.Init {
 		process.Args = slices.Concat([]string{guest.Path, guest.CommandInit}, s.Args)
+	} else if len(s.SecretEnv) > 0 {
+		process.Args = slices.Concat([]string{guest.Path, guest.CommandExec}, s.Args)
 	}
 	spec := &specs.Spec{
 		Version:  ociVersion,
-		Root:     &specs.Root{Path: "rootfs"},
+		Root:     &specs.Root{Path: string(root)},
 		Hostname: s.Hostname,
 		Process:  process,
-		Mounts:   d.mounts(s, dir, volumes),
+		Mounts:   d.mounts(s, b, volumes),
 		Linux: &specs.Linux{
 			Namespaces: []specs.LinuxNamespace{
 				{Type: specs.MountNamespace}, {Type: specs.PIDNamespace}, {Type: specs.UTSNamespace}, {Type: specs.IPCNamespace},
@@ -112,7 +114,7 @@ func (d *Driver) resources(limits model.Limits) *specs.LinuxResources {
 	return r
 }
 
-func (d *Driver) mounts(s driver.Spec, dir string, volumes []driver.Volume) []specs.Mount {
+func (d *Driver) mounts(s driver.Spec, b bundle, volumes []driver.Volume) []specs.Mount {
 	special := func(kind, at string, options ...string) specs.Mount {
 		return specs.Mount{Type: kind, Source: kind, Destination: at, Options: append(options, "nosuid")}
 	}
@@ -126,7 +128,7 @@ func (d *Driver) mounts(s driver.Spec, dir string, volumes []driver.Volume) []sp
 		special("tmpfs", "/dev/shm", "noexec", "nodev", "mode=1777", fmt.Sprintf("size=%d", cmp.Or(s.SharedMemory, 64<<20))),
 		special("mqueue", "/dev/mqueue", "noexec", "nodev"),
 		special("sysfs", "/sys", "noexec", "nodev", "ro"),
-		bind(filepath.Join(dir, filepath.Base(d.guest)), guest.Path, "ro", "nosuid", "nodev"),
+		bind(filepath.Join(b.dir, filepath.Base(d.guest)), guest.Path, "ro", "nosuid", "nodev"),
 	}
 	if d.cgroup.Path != "" {
 		mounts = append(mounts, special("cgroup", "/sys/fs/cgroup", "noexec", "nodev", "relatime", "ro"))
@@ -141,7 +143,7 @@ func (d *Driver) mounts(s driver.Spec, dir string, volumes []driver.Volume) []sp
 		mounts = append(mounts, bind(v.Source, v.Path, access))
 	}
 	for _, name := range []string{"hostname", "hosts", "resolv.conf"} {
-		mounts = append(mounts, bind(filepath.Join(dir, name), "/etc/"+name))
+		mounts = append(mounts, bind(filepath.Join(b.scratch, name), "/etc/"+name))
 	}
 	return mounts
 }

@@ -1,6 +1,7 @@
 package oci
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/internal/node/cgroup"
+	"github.com/berth/berth/internal/node/disk"
 	"github.com/berth/berth/internal/node/driver"
 	"github.com/berth/berth/internal/node/nsthread"
 	"github.com/berth/berth/internal/node/rootfs"
@@ -59,18 +61,27 @@ func (d *Driver) launch(spec driver.Spec, dir string) error {
 		return fmt.Errorf("enter the task's network: %w", err)
 	}
 	unix.Umask(0o022) // this thread's alone, by now
-	root, err := rootfs.Mount(dir, spec.LayerRoot, spec.Layers, d.config.Rootless)
+	var limited string
+	if spec.Limits.Disk > 0 {
+		var err error
+		if limited, err = disk.Mount(dir, spec.Limits.Disk); err != nil {
+			return fmt.Errorf("make the task's disk: %w; `berth doctor` on the node names the remedy", err)
+		}
+	}
+	b := bundle{dir: dir, scratch: cmp.Or(limited, dir)}
+	root, err := rootfs.Mount(b.scratch, spec.LayerRoot, spec.Layers, d.config.Rootless)
 	if err != nil {
 		return err
 	}
-	if err := d.writeBundle(spec, dir, root); err != nil {
+	if err := d.writeBundle(spec, b, root); err != nil {
 		return err
 	}
 	process, err := shim.Spawn(d.config.Shim, dir, shim.Config{
 		Supervision:  spec.Supervision,
 		ID:           spec.ID,
 		Runtime:      d.runtime,
-		Init:         spec.Init,
+		Init:         spec.Init || len(spec.SecretEnv) > 0,
+		Disk:         limited,
 		MemoryEvents: d.cgroup.MemoryEvents(spec.ID),
 	})
 	if err != nil {
@@ -96,27 +107,36 @@ func isolateMounts() error {
 	return nil
 }
 
-func (d *Driver) writeBundle(spec driver.Spec, dir string, root rootfs.Root) error {
+// A bundle is a container's directory. All that the task can write to is in scratch,
+// which is the same directory unless its disk is limited.
+type bundle struct{ dir, scratch string }
+
+func (d *Driver) writeBundle(spec driver.Spec, b bundle, root rootfs.Root) error {
 	user, err := root.LookupUser(spec.User)
 	if err != nil {
 		return err
 	}
-	volumes, err := d.prepareVolumes(spec, dir, root, user)
+	secrets, err := mountSecrets(spec, b.dir, user)
+	if err != nil {
+		return err
+	}
+	spec.Volumes = slices.Concat(spec.Volumes, secrets)
+	volumes, err := d.prepareVolumes(spec, b.scratch, root, user)
 	if err != nil {
 		return err
 	}
 	for name, content := range map[string][]byte{
 		"hostname": []byte(spec.Hostname + "\n"), "hosts": spec.Hosts, "resolv.conf": spec.ResolvConf,
 	} {
-		if err := os.WriteFile(filepath.Join(dir, name), content, 0o644); err != nil {
+		if err := os.WriteFile(filepath.Join(b.scratch, name), content, 0o644); err != nil {
 			return err
 		}
 	}
 	// The next server replaces d.guest, perhaps while the runtime is mounting it.
-	if err := os.Link(d.guest, filepath.Join(dir, filepath.Base(d.guest))); err != nil {
+	if err := os.Link(d.guest, filepath.Join(b.dir, filepath.Base(d.guest))); err != nil {
 		return err
 	}
-	runtimeSpec, err := d.runtimeSpec(spec, dir, user, volumes)
+	runtimeSpec, err := d.runtimeSpec(spec, b, root, user, volumes)
 	if err != nil {
 		return err
 	}
@@ -127,5 +147,5 @@ func (d *Driver) writeBundle(spec driver.Spec, dir string, root rootfs.Root) err
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(dir, "config.json"), config, 0o600)
+	return os.WriteFile(filepath.Join(b.dir, "config.json"), config, 0o600)
 }
