@@ -98,10 +98,11 @@ func (a *app) jobGetCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if *asJSON {
-			return writeJSON(a.Stdout, newJobDetailView(job))
+		view := newJobDetailView(job)
+		if view.locatePorts(ctx, c); *asJSON {
+			return writeJSON(a.Stdout, view)
 		}
-		return writeJobDetail(a.Stdout, newJobDetailView(job))
+		return writeJobDetail(a.Stdout, view)
 	})
 	return cmd
 }

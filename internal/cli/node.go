@@ -69,8 +69,8 @@ func newNodeView(n *berthv1.Node) nodeView {
 	v := nodeView{
 		ID: n.GetId(), State: n.GetState(), Duty: n.GetDuty(), Pool: n.GetPool(), Labels: map[string]string{},
 		Address: n.GetAddress(), Version: n.GetVersion(), Runtime: n.GetRuntime(), Capabilities: append([]string{}, n.GetCapabilities()...),
-		Capacity: newResourcesView(n.GetCpuMillis(), n.GetMemoryBytes()),
-		Booked:   newResourcesView(n.GetBookedCpuMillis(), n.GetBookedMemoryBytes()),
+		Capacity: newResourcesView(n.GetCpuMillis(), n.GetMemoryBytes(), n.GetDiskBytes()),
+		Booked:   newResourcesView(n.GetBookedCpuMillis(), n.GetBookedMemoryBytes(), n.GetBookedDiskBytes()),
 		GPUs:     []gpuView{}, CUDA: n.GetCuda(), Jobs: append([]string{}, n.GetJobs()...),
 		JoinedAt: optionalTime(n.GetJoinedAt()), SilentSince: optionalTime(n.GetSilentSince()), DrainBy: optionalTime(n.GetDrainBy()),
 	}
@@ -117,7 +117,8 @@ func nodeRow(n *berthv1.Node) []string {
 	}
 	return []string{
 		v.ID, v.stateText(), v.Pool, fmt.Sprint(len(v.Jobs)), formatCPU(n.GetBookedCpuMillis()) + "/" + formatCPU(n.GetCpuMillis()),
-		formatBytes(n.GetBookedMemoryBytes()) + "/" + formatBytes(n.GetMemoryBytes()), gpus, formatLabels(v.Labels),
+		formatBytes(n.GetBookedMemoryBytes()) + "/" + formatBytes(n.GetMemoryBytes()),
+		formatBytes(n.GetBookedDiskBytes()) + "/" + formatBytes(n.GetDiskBytes()), gpus, formatLabels(v.Labels),
 	}
 }
 
@@ -125,7 +126,7 @@ func (a *app) nodeListCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List nodes, with what is booked on each", Args: argCount(0, 0)}
 	asJSON := addOutputFlag(cmd)
 	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
-		views, rows := []nodeView{}, [][]string{{"NAME", "STATE", "POOL", "JOBS", "CPU", "MEMORY", "GPUS", "LABELS"}}
+		views, rows := []nodeView{}, [][]string{{"NAME", "STATE", "POOL", "JOBS", "CPU", "MEMORY", "DISK", "GPUS", "LABELS"}}
 		for request := (&berthv1.ListNodesRequest{}); request != nil; {
 			page, err := c.Nodes.ListNodes(ctx, request)
 			if err != nil {

@@ -54,6 +54,8 @@ type opView struct {
 	Reruns      int32                 `json:"reruns,omitempty"`
 	GPUs        []string              `json:"gpus,omitempty"`
 	Endpoints   []endpointView        `json:"endpoints,omitempty"`
+	Published   []publishedView       `json:"published,omitempty"`
+	Secrets     []secretUseView       `json:"secrets,omitempty"`
 	Output      string                `json:"output,omitempty"`
 	Results     map[string]resultView `json:"results,omitempty"`
 	Errors      []string              `json:"errors,omitempty"`
@@ -87,14 +89,18 @@ type eventView struct {
 type resourcesView struct {
 	CPU         float64 `json:"cpu"`
 	MemoryBytes int64   `json:"memory_bytes"`
+	DiskBytes   int64   `json:"disk_bytes,omitempty"`
 	PIDs        int64   `json:"pids,omitempty"`
 }
 
-func newResourcesView(cpuMillis, memory int64) resourcesView {
-	return resourcesView{CPU: float64(cpuMillis) / 1000, MemoryBytes: memory}
+func newResourcesView(cpuMillis, memory, disk int64) resourcesView {
+	return resourcesView{CPU: float64(cpuMillis) / 1000, MemoryBytes: memory, DiskBytes: disk}
 }
 
 func (r resourcesView) String() string {
+	if r.DiskBytes > 0 {
+		return fmt.Sprintf("%g CPUs, %s and %s of disk", r.CPU, formatBytes(r.MemoryBytes), formatBytes(r.DiskBytes))
+	}
 	return fmt.Sprintf("%g CPUs and %s", r.CPU, formatBytes(r.MemoryBytes))
 }
 
@@ -103,7 +109,7 @@ func newJobView(j *berthv1.Job) jobView {
 		ID: j.GetId(), Name: j.GetName(), Namespace: j.GetNamespace(), Pool: j.GetPool(),
 		State: stateName(j.GetState()), Reason: j.GetReason(), ExitCode: j.ExitCode,
 		Attempts: j.GetAttempts(), Retries: j.GetRetries(), Node: j.GetNode(), Errors: j.GetErrors(),
-		Booked:    newResourcesView(j.GetBookedCpuMillis(), j.GetBookedMemoryBytes()),
+		Booked:    newResourcesView(j.GetBookedCpuMillis(), j.GetBookedMemoryBytes(), j.GetBookedDiskBytes()),
 		CreatedAt: optionalTime(j.GetCreatedAt()), StartedAt: optionalTime(j.GetStartedAt()), EndedAt: optionalTime(j.GetEndedAt()),
 	}
 }
@@ -113,7 +119,8 @@ func newOpView(op *berthv1.Op) opView {
 		ID: op.GetId(), Group: op.GetGroup(), State: stateName(op.GetState()), Ready: op.GetReady(), Reason: op.GetReason(),
 		ExitCode: op.ExitCode, OutOfMemory: op.GetOutOfMemory(), Restarts: op.GetRestarts(),
 		Image: op.GetImage(), ImageDigest: op.GetImageDigest(), PID: op.GetPid(), Reruns: op.GetReruns(), GPUs: op.GetGpus(), Output: op.GetOutput(),
-		Limits:  newResourcesView(op.GetLimits().GetCpuMillis(), op.GetLimits().GetMemoryBytes()),
+		Limits:    newResourcesView(op.GetLimits().GetCpuMillis(), op.GetLimits().GetMemoryBytes(), op.GetLimits().GetDiskBytes()),
+		Published: newPublishedViews(op.GetPublished()), Secrets: newSecretUseViews(op.GetSecrets()),
 		Results: map[string]resultView{}, Errors: op.GetErrors(), Warnings: op.GetWarnings(),
 		StartedAt: optionalTime(op.GetStartedAt()), EndedAt: optionalTime(op.GetEndedAt()),
 	}
@@ -203,6 +210,7 @@ func writeJobDetail(w io.Writer, job jobDetailView) error {
 			endpoints = append(endpoints, []string{op.ID, fmt.Sprint(e.Port), e.Status, url})
 		}
 		note("GPUs:", strings.Join(op.GPUs, ", "))
+		op.noteTask(job.Node, note)
 		if op.Output != "" {
 			note("Output:", op.ID+" kept "+op.Output+"; `berth job cp` fetches it")
 		}

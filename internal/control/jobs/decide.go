@@ -31,13 +31,17 @@ func demand(plan *model.Plan, pool string) model.Demand {
 	if request.Memory == 0 {
 		request.Memory = defaultMemory
 	}
-	return model.Demand{Pool: pool, Resources: request, Capabilities: plan.Needs(), GPU: plan.GPU}
+	return model.Demand{Pool: pool, Resources: request, Capabilities: plan.Needs(), GPU: plan.GPU, HostPorts: plan.HostPorts()}
 }
 
 // admit decides to take a job in: to queue it, unless no node could ever honour
 // it, or to have it await its definition.
 func admit(job model.Job, plan *model.Plan, routes []model.Route) ledger.Decision {
 	return func(s *ledger.State, now time.Time) (model.Changes, error) {
+		job, plan, err := bindSecrets(s, job, plan)
+		if err != nil {
+			return model.Changes{}, err
+		}
 		event := "accepted"
 		if job.Phase == model.JobAwaiting {
 			if s.Jobs[job.ID].Phase != model.JobAwaiting {

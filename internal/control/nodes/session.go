@@ -126,10 +126,13 @@ func (s *session) Plan(ctx context.Context, allocation string) (*model.Plan, err
 		return nil, err
 	}
 	plan, err := s.registry.Plan(ctx, a.Owner)
-	if imports := s.registry.Imports; err == nil && imports != nil {
+	if err != nil {
+		return nil, err
+	}
+	if imports := s.registry.Imports; imports != nil {
 		plan.Imports = imports.ForPlan(a.Namespace, plan)
 	}
-	return plan, err
+	return secrets.Deliver(ctx, s.registry.Store, plan)
 }
 
 func (s *session) Report(ctx context.Context, report model.Report) error {
