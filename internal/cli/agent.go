@@ -50,6 +50,9 @@ next one takes them over.`,
 	labels := f.StringArray("label", nil, "a label to join with, as `KEY=VALUE`")
 	settings := addNodeSettings(f)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if err := a.needLinux("an agent"); err != nil {
+			return err
+		}
 		if f.Changed("join") && config.Token == "" {
 			return errors.New("--join is empty; `berth node token` on the server prints a token")
 		}

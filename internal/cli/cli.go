@@ -45,6 +45,8 @@ type app struct {
 	client  *client.Client // made on first use
 	// namespace is from --namespace or the environment, and empty if neither gives one.
 	namespace string
+	// context is from --context.
+	context string
 }
 
 // An exitError ends the command with a code, when all has been said.
@@ -86,6 +88,9 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(usageError)
 	root.PersistentFlags().StringVar(&a.namespace, "namespace", os.Getenv(namespaceVariable),
 		"the `namespace` to work in (also "+namespaceVariable+"); else \"default\", or your only one")
+	root.PersistentFlags().StringVar(&a.context, "context", "", "the `name` of the cluster to use (also "+contextVariable+"); else the current one of \"berth context ls\"")
+	_ = root.RegisterFlagCompletionFunc("context", completeContexts) // it fails only for an unknown flag
+	root.AddCommand(a.loginCommand(), a.logoutCommand(), a.contextCommand())
 	root.AddCommand(a.runCommand(), a.validateCommand(), a.jobCommand(), a.imageCommand(),
 		a.volumeCommand(), a.nodeCommand(), a.agentCommand(), a.poolCommand(), a.secretCommand(), a.tokenCommand(), a.serverCommand(), a.doctorCommand(), &cobra.Command{
 			Use:   "version",
@@ -140,10 +145,15 @@ func usageError(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 }
 
+const whatWasAccepted = "; `berth job ls` shows what it had accepted"
+
 // explain words an error for a person, without the protocol's trimmings.
 func explain(err error) string {
 	if unreachable, ok := errors.AsType[*dialError](err); ok {
 		return unreachable.Error()
+	}
+	if unreachable, ok := errors.AsType[*client.UnreachableError](err); ok {
+		return explainUnreachable(unreachable)
 	}
 	call, ok := errors.AsType[*connect.Error](err)
 	switch {
@@ -151,7 +161,9 @@ func explain(err error) string {
 		return err.Error()
 	case connect.IsWireError(call):
 		return call.Message()
+	case call.Code() == connect.CodeUnimplemented:
+		return "the server does not know this call (" + call.Message() + "); check that the address is a Berth server's, and of a version as new as this"
 	default:
-		return "lost the connection to the server (" + call.Message() + "); `berth job ls` shows what it had accepted"
+		return "lost the connection to the server (" + call.Message() + ")" + whatWasAccepted
 	}
 }

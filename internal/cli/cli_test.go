@@ -72,7 +72,7 @@ func serveFake(t *testing.T) fakeServer {
 
 func berth(t *testing.T, line string) (code int, stdout, stderr string) {
 	var out, errs strings.Builder
-	code = Main(t.Context(), Env{Args: strings.Fields(line), Stdin: strings.NewReader("{}"), Stdout: &out, Stderr: &errs})
+	code = Main(t.Context(), Env{Machine: struct{ Machine }{}, Args: strings.Fields(line), Stdin: strings.NewReader("{}"), Stdout: &out, Stderr: &errs})
 	return code, out.String(), errs.String()
 }
 
@@ -91,7 +91,11 @@ func TestRunFlagsReachTheServer(t *testing.T) {
 			Timeout: durationpb.New(time.Minute), Retries: new(int32(0)), QueueTimeout: durationpb.New(0),
 		},
 	}
-	if diff := cmp.Diff(want, <-fake.submitted, protocmp.Transform()); diff != "" {
+	got := <-fake.submitted
+	if want.IdempotencyKey = got.GetIdempotencyKey(); want.GetIdempotencyKey() == "" {
+		t.Error("the request has no idempotency key")
+	}
+	if diff := cmp.Diff(want, got, protocmp.Transform()); diff != "" {
 		t.Errorf("request (-want +got):\n%s", diff)
 	}
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,7 +28,11 @@ const (
 )
 
 // A dialError says in full why there is no server to talk to.
-type dialError struct{ error }
+type dialError struct {
+	error
+	// first says that no server has answered before.
+	first bool
+}
 
 func (e *dialError) Unwrap() error { return e.error }
 
@@ -46,25 +51,42 @@ func (a *app) connect(start bool) (*client.Client, error) {
 	if a.client != nil {
 		return a.client, nil
 	}
-	d := &dialer{console: a.console}
-	if url := os.Getenv(serverVariable); url != "" {
-		socket, ok := strings.CutPrefix(url, "unix://")
-		if !ok {
-			return nil, fmt.Errorf("%s is %q, but a server listens only on its Unix socket; unset it, or set it to unix:///path/%s", serverVariable, url, socketFile)
+	to, err := a.destination()
+	if err != nil {
+		return nil, err
+	}
+	if to.remote() {
+		to.config.Patience, to.config.Waiting = remotePatience, func(cause error) {
+			text, _, _ := strings.Cut(explain(cause), "\n")
+			a.console.say("waiting for a server: %s", strings.TrimSuffix(text, whatWasAccepted))
 		}
-		d.socket = socket
 	} else {
-		h, err := findHome()
+		d, err := a.localDialer(strings.TrimPrefix(to.config.URL, "unix://"), start)
 		if err != nil {
 			return nil, err
 		}
-		if d.socket = h.path(socketFile); start {
-			d.home = h
-		}
+		to.config = client.Config{Dial: d.dial, Namespace: to.config.Namespace}
 	}
-	var err error
-	a.client, err = client.New(client.Config{Dial: d.dial, Namespace: a.namespace})
+	if a.client, err = client.New(to.config); err != nil && to.remote() {
+		return nil, fmt.Errorf("%s: %w", cmp.Or(to.context, serverVariable), err)
+	}
 	return a.client, err
+}
+
+// localDialer reaches a socket or, without one, the server of the home.
+func (a *app) localDialer(socket string, start bool) (*dialer, error) {
+	d := &dialer{console: a.console, socket: socket}
+	if socket != "" {
+		return d, nil
+	}
+	if err := a.needLinux("a server on this machine"); err != nil {
+		return nil, err
+	}
+	h, err := findHome()
+	if d.socket = h.path(socketFile); start {
+		d.home = h
+	}
+	return d, err
 }
 
 func noServer(err error) bool {
@@ -83,7 +105,7 @@ func (d *dialer) dial(ctx context.Context) (net.Conn, error) {
 		err = &notRunningError{d.socket}
 	}
 	if err != nil {
-		return nil, &dialError{err}
+		return nil, &dialError{err, !d.connected.Load()}
 	}
 	d.connected.Store(true)
 	return conn, nil

@@ -41,9 +41,13 @@ func (a *app) doctorCommand() *cobra.Command {
 	cmd.Flags().StringVar(&scratch, trialFlag, "", "")
 	cmd.Flags().Lookup(trialFlag).Hidden = true
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := a.needLinux("running containers, which `berth doctor` checks,"); err != nil {
+			return err
+		}
 		if scratch != "" {
 			return a.trial(cmd.Context(), scratch)
 		}
+		a.noteElsewhere("this checks this machine")
 		// Settings that cannot be read are among the trial's findings.
 		var config ServerConfig
 		if h, err := findHome(); err == nil {

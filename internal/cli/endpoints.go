@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/url"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -21,6 +23,8 @@ type endpointNarrator struct {
 	console   *console
 	forwarder *forwarder
 	job       string
+	// remote says that the server is on another machine.
+	remote bool
 	// ops has the endpoints, by port, of the ops that have begun and not ended.
 	ops map[string]map[uint32]*toldEndpoint
 }
@@ -32,7 +36,7 @@ type toldEndpoint struct {
 }
 
 func (a *app) narrateEndpoints(ctx context.Context, c *client.Client, job string) *endpointNarrator {
-	return &endpointNarrator{console: a.console, forwarder: a.newForwarder(ctx, c), job: job, ops: map[string]map[uint32]*toldEndpoint{}}
+	return &endpointNarrator{console: a.console, forwarder: a.newForwarder(ctx, c), job: job, remote: a.isRemote(), ops: map[string]map[uint32]*toldEndpoint{}}
 }
 
 // see is called with each new state of an op, never concurrently.
@@ -58,16 +62,38 @@ func (n *endpointNarrator) see(op *berthv1.Op) {
 	}
 	switch {
 	case len(fresh) == 0:
-	case fresh[0].GetUrl() != "":
+	case fresh[0].GetUrl() != "" && (!n.remote || !onLocalhost(fresh[0])):
 		n.tellURLs(id, fresh)
 	case fresh[0].GetPrivate():
 		// A forward asks for no token, and loopback is open to the machine's other users.
-		n.console.say("%s is private and the server has no --listen; to reach it from this machine, run `berth job forward %s %[1]s %[3]d`", id, n.job, fresh[0].GetPort())
+		lack := "--listen"
+		if n.remote {
+			lack = "--domain"
+		}
+		n.console.say("%s is private and the server has no %s; to reach it from this machine, run `berth job forward %s %[1]s %[4]d`", id, lack, n.job, fresh[0].GetPort())
 	default:
 		n.forward(id, fresh)
 	}
 	for _, e := range op.GetEndpoints() {
 		n.tellHealth(id, e)
+	}
+}
+
+// onLocalhost reports whether an endpoint's URL works only on the server's machine, as
+// it does until the server is given a domain.
+func onLocalhost(e *berthv1.Endpoint) bool {
+	u, err := url.Parse(e.GetUrl())
+	return err == nil && strings.HasSuffix(u.Hostname(), ".localhost")
+}
+
+// noteLocalURLs tells the user of a remote server how to reach what such URLs name.
+func (a *app) noteLocalURLs(job *berthv1.GetJobResponse) {
+	for _, op := range job.GetOps() {
+		if all := op.GetEndpoints(); len(all) > 0 && onLocalhost(all[0]) && job.GetJob().ExitCode == nil && a.isRemote() {
+			a.console.say("the server has no --domain, so its URLs work only on its machine; from this one, run `berth job forward %s %s %d`",
+				job.GetJob().GetId(), op.GetId(), all[0].GetPort())
+			return
+		}
 	}
 }
 
@@ -132,19 +158,26 @@ func (n *endpointNarrator) tellHealth(op string, e *berthv1.Endpoint) {
 func (n *endpointNarrator) close() { n.forwarder.close() }
 
 func (a *app) serverAuthorityCommand() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "ca",
 		Short: "Print the certificate of Berth's own authority",
 		Long:  "Print, as PEM, the certificate that clients must trust to reach endpoints when the server has no --tls-cert.",
 		Example: `  berth server ca > berth-ca.pem
   curl --cacert berth-ca.pem URL`,
 		Args: argCount(0, 0),
-		RunE: a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
-			authority, err := c.Server.GetAuthority(ctx, &berthv1.GetAuthorityRequest{})
-			if err == nil {
-				_, err = io.WriteString(a.Stdout, authority.GetCertificatePem())
-			}
-			return err
-		}),
 	}
+	short := cmd.Flags().Bool("fingerprint", false, "print only its fingerprint, for \"berth login --ca\"")
+	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
+		authority, err := c.Server.GetAuthority(ctx, &berthv1.GetAuthorityRequest{})
+		text := authority.GetCertificatePem()
+		if err == nil && *short {
+			text, err = fingerprintOf(text)
+			text += "\n"
+		}
+		if err == nil {
+			_, err = io.WriteString(a.Stdout, text)
+		}
+		return err
+	})
+	return cmd
 }

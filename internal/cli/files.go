@@ -162,7 +162,11 @@ func (f *fileFlags) mounts(ctx context.Context, a *app, c *client.Client) ([]*be
 		if u.tree.IgnoreFile != "" {
 			what += ", less what its " + u.tree.IgnoreFile + " lists"
 		}
-		digest, err := u.tree.Send(ctx, c.Files, a.transferProgress(what))
+		var digest string
+		err := retry(ctx, c, func() (err error) {
+			digest, err = u.tree.Send(ctx, c.Files, a.transferProgress(what))
+			return err
+		})
 		if err != nil {
 			return nil, err
 		}

@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 
 	"github.com/spf13/cobra"
 
@@ -43,53 +45,6 @@ func (a *app) forEach(args []string, do func(arg string) (string, error)) (verdi
 	return verdict
 }
 
-func (a *app) jobListCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List jobs, newest first", Args: argCount(0, 0)}
-	asJSON := addOutputFlag(cmd)
-	quiet := cmd.Flags().BoolP("quiet", "q", false, "print only ids")
-	limit := cmd.Flags().IntP("limit", "n", 0, "list at most this many")
-	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
-		jobs, err := listJobs(ctx, c, *limit)
-		if err != nil {
-			return err
-		}
-		if *asJSON {
-			return writeJSON(a.Stdout, jobs)
-		}
-		rows := [][]string{{"ID", "NAME", "STATE", "EXIT", "CREATED", "TIME", "REASON"}}
-		if *quiet {
-			rows = nil
-		}
-		for _, j := range jobs {
-			row := []string{j.ID, j.Name, j.State, formatCode(j.ExitCode), formatAge(j.CreatedAt), formatSpan(j.StartedAt, j.EndedAt), j.Reason}
-			if *quiet {
-				row = row[:1]
-			}
-			rows = append(rows, row)
-		}
-		return writeTable(a.Stdout, rows)
-	})
-	return cmd
-}
-
-func listJobs(ctx context.Context, c *client.Client, limit int) ([]jobView, error) {
-	jobs := []jobView{}
-	for request := (&berthv1.ListJobsRequest{PageSize: int32(min(limit, 1000))}); ; {
-		page, err := c.Jobs.ListJobs(ctx, request)
-		if err != nil {
-			return nil, err
-		}
-		for _, job := range page.GetJobs() {
-			if jobs = append(jobs, newJobView(job)); len(jobs) == limit {
-				return jobs, nil
-			}
-		}
-		if request.PageToken = page.GetNextPageToken(); request.PageToken == "" {
-			return jobs, nil
-		}
-	}
-}
-
 func (a *app) jobGetCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "get ID", Short: "Show a job, its ops and its history", Args: argCount(1, 1)}
 	asJSON := addOutputFlag(cmd)
@@ -102,6 +57,7 @@ func (a *app) jobGetCommand() *cobra.Command {
 		if view.locatePorts(ctx, c); *asJSON {
 			return writeJSON(a.Stdout, view)
 		}
+		defer a.noteLocalURLs(job)
 		return writeJobDetail(a.Stdout, view)
 	})
 	return cmd
@@ -117,7 +73,7 @@ func (a *app) jobLogsCommand() *cobra.Command {
 	follow := cmd.Flags().BoolP("follow", "f", false, "go on until the job has ended")
 	attempt := cmd.Flags().Int32("attempt", 0, "read this attempt, from 1, and not the latest")
 	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, args []string) error {
-		found, err := c.Jobs.GetJob(ctx, &berthv1.GetJobRequest{Id: args[0]})
+		found, err := ask(ctx, c, c.Jobs.GetJob, &berthv1.GetJobRequest{Id: args[0]})
 		if err != nil {
 			return err
 		}
@@ -165,10 +121,10 @@ func (a *app) jobWaitCommand() *cobra.Command {
 	}
 }
 
-// awaitJob first makes a plain call, which fails at once if there is no server
-// to be had, and pins the id.
+// awaitJob first makes a call that fails at once if there is no local server to be
+// had, and pins the id.
 func (a *app) awaitJob(ctx context.Context, c *client.Client, id string) (*berthv1.Job, error) {
-	found, err := c.Jobs.GetJob(ctx, &berthv1.GetJobRequest{Id: id})
+	found, err := ask(ctx, c, c.Jobs.GetJob, &berthv1.GetJobRequest{Id: id})
 	if err != nil || found.GetJob().ExitCode != nil {
 		return found.GetJob(), err
 	}
@@ -181,7 +137,7 @@ func (a *app) jobResultCommand() *cobra.Command {
 		Short: "Print the job's flow state, as Nosana's JSON",
 		Args:  argCount(1, 1),
 		RunE: a.calling(func(ctx context.Context, c *client.Client, args []string) error {
-			return a.copyFlowState(ctx, c, args[0])
+			return copyFlowState(ctx, c, args[0], a.Stdout)
 		}),
 	}
 	addOutputFlag(cmd) // it is JSON either way
@@ -189,14 +145,27 @@ func (a *app) jobResultCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) copyFlowState(ctx context.Context, c *client.Client, id string) error {
+// copyFinalState is copyFlowState across the loss of a server.
+func (a *app) copyFinalState(ctx context.Context, c *client.Client, id string) error {
+	var state bytes.Buffer
+	err := retry(ctx, c, func() error {
+		state.Reset()
+		return copyFlowState(ctx, c, id, &state)
+	})
+	if err == nil {
+		_, err = state.WriteTo(a.Stdout)
+	}
+	return err
+}
+
+func copyFlowState(ctx context.Context, c *client.Client, id string, w io.Writer) error {
 	stream, err := c.Jobs.ReadFlowState(ctx, &berthv1.ReadFlowStateRequest{Id: id})
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
 	for stream.Receive() {
-		if _, err := a.Stdout.Write(stream.Msg().GetData()); err != nil {
+		if _, err := w.Write(stream.Msg().GetData()); err != nil {
 			return err
 		}
 	}

@@ -89,7 +89,7 @@ func (f *fileFlags) fetchOutputs(ctx context.Context, a *app, c *client.Client, 
 	if f.output == "" {
 		return nil
 	}
-	list, err := c.Files.ListOutputs(ctx, &berthv1.ListOutputsRequest{Job: job})
+	list, err := ask(ctx, c, c.Files.ListOutputs, &berthv1.ListOutputsRequest{Job: job})
 	if err == nil && len(list.GetOutputs()) == 0 {
 		a.console.say("warning: the job has no output to fetch; %s", howToKeep)
 	} else if err == nil {

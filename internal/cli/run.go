@@ -43,6 +43,7 @@ type runFlags struct {
 	gpus                       int32
 	vram                       sizeFlag
 	queueTimeout               time.Duration
+	idempotencyKey             string
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -75,6 +76,7 @@ stopped, and 125 if Berth refused it or failed.`,
 	flags.Var((*durationFlag)(&f.queueTimeout), "queue-timeout", "give up after waiting this long for a node")
 	flags.BoolVarP(&f.detach, "detach", "d", false, "print the job's id and return")
 	flags.StringVar(&f.name, "name", "", "a label for the job (default: the file or image)")
+	flags.StringVar(&f.idempotencyKey, "idempotency-key", "", "for a week, the same command with this `key` gets the same job and makes no other")
 	flags.StringArrayVar(&f.variables, "var", nil, "set one of global.variables, as `NAME=VALUE`")
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "set `NAME=VALUE` in every op; a bare NAME passes yours on")
 	flags.Var(&f.cpu, "cpu", "CPU limit of each op")
@@ -127,7 +129,7 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 		defer signal.Stop(signals)
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed pipe is then an error to act on
 	}
-	submitted, err := c.Jobs.SubmitJob(ctx, request)
+	submitted, err := create(ctx, c, signals, c.Jobs.SubmitJob, request)
 	if err != nil {
 		return err
 	}
@@ -157,7 +159,7 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 		return exitError(128 + int(syscall.SIGPIPE))
 	}
 	if err == nil && bool(*f.asJSON) {
-		err = a.copyFlowState(ctx, c, id)
+		err = a.copyFinalState(ctx, c, id)
 	}
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), err)
@@ -189,7 +191,7 @@ func (a *app) stopOnSignal(ctx context.Context, c *client.Client, id string, sig
 			return
 		}
 		go func() {
-			if _, err := c.Jobs.StopJob(ctx, &berthv1.StopJobRequest{Id: id, Kill: count > 1}); err != nil && ctx.Err() == nil {
+			if _, err := ask(ctx, c, c.Jobs.StopJob, &berthv1.StopJobRequest{Id: id, Kill: count > 1}); err != nil && ctx.Err() == nil {
 				a.console.say("cannot stop the job: %s", explain(err))
 			}
 		}()
@@ -199,11 +201,17 @@ func (a *app) stopOnSignal(ctx context.Context, c *client.Client, id string, sig
 // submission builds the request. width is that of the longest op id, or 0 if
 // lines are not to carry one.
 func (a *app) submission(cmd *cobra.Command, f *runFlags, args []string) (request *berthv1.SubmitJobRequest, width int, err error) {
+	if len(f.files.binds) > 0 && a.isRemote() {
+		return nil, 0, errors.New("--mount binds a path of this machine, and the server is remote; send the files with --copy, which takes the same SRC:DST")
+	}
+	if f.idempotencyKey == "" && cmd.Flags().Changed("idempotency-key") {
+		return nil, 0, errors.New("--idempotency-key is empty; give a name for this run, or leave it out")
+	}
 	options, err := f.options(cmd)
 	if err != nil {
 		return nil, 0, err
 	}
-	request = &berthv1.SubmitJobRequest{Options: options}
+	request = &berthv1.SubmitJobRequest{Options: options, IdempotencyKey: cmp.Or(f.idempotencyKey, client.NewIdempotencyKey())}
 	images, label := []string{f.image}, f.image
 	switch {
 	case f.image != "" && f.files.output != "" && f.keep == "":

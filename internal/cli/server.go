@@ -60,6 +60,12 @@ Running tasks go on when the server stops, and the next one takes them over.`,
 }
 
 func (a *app) serve(ctx context.Context, settings *settings, background bool) error {
+	if err := a.needLinux("a server"); err != nil {
+		return err
+	}
+	if !background {
+		a.noteElsewhere("this starts a server on this machine")
+	}
 	h, err := ownHome()
 	if err != nil {
 		return err
@@ -126,6 +132,12 @@ func (a *app) serverStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "status", Short: "Show the server, or fail if none is ready", Args: argCount(0, 0)}
 	asJSON := addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		// Scripts take the pid for one of this machine's.
+		if a.Machine != nil {
+			if other := a.stayLocal(); other != "" {
+				a.console.say("this is about the server on this machine; for the current context's, add --context %s", other)
+			}
+		}
 		c, err := a.connect(false)
 		if err != nil {
 			return err
@@ -164,6 +176,12 @@ func (a *app) serverStopCommand() *cobra.Command {
 		Short: "Stop the server; running tasks go on",
 		Args:  argCount(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if other := a.stayLocal(); other != "" && a.Machine != nil {
+				a.console.say("this is about the server on this machine, and leaves that of the context %s alone", other)
+			}
+			if to, err := a.destination(); err == nil && to.remote() {
+				return fmt.Errorf("`berth server stop` stops only a server on this machine, and %s is remote; run it there, or add --context local", to)
+			}
 			c, err := a.connect(false)
 			if err != nil {
 				return err

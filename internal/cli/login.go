@@ -1,0 +1,292 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/berth/berth/client"
+	berthv1 "github.com/berth/berth/gen/berth/v1"
+	"github.com/berth/berth/internal/cli/contexts"
+)
+
+// maxCredential bounds what is read as a token, a key or certificates.
+const maxCredential = 1 << 20
+
+type loginFlags struct{ tokenFile, cert, key, ca string }
+
+func (a *app) loginCommand() *cobra.Command {
+	var f loginFlags
+	cmd := &cobra.Command{
+		Use:   "login [ADDRESS...]",
+		Short: "Send this machine's commands to a remote cluster",
+		Long: `Check a credential with a cluster, keep it as a context, and make that the current one.
+
+An ADDRESS is a server's --listen, as HOST:PORT; give one for each server. Without
+any, log in again to the current context. --context names the context, and
+--namespace gives it one. The token, from "berth token create", is asked for or
+read from stdin. It pins the cluster's authority, so --ca is needed only with a
+client certificate, or for an operator's certificate that this machine does not trust.`,
+		Example: `  berth login berth.example.com:8443
+  berth login 10.0.0.1 10.0.0.2 --context prod < token.txt`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.login(cmd.Context(), f, args, cmd.Flags().Changed("namespace"))
+		},
+	}
+	cmd.Flags().StringVar(&f.tokenFile, "token-file", "", "read the token from this `file`")
+	cmd.Flags().StringVar(&f.cert, "cert", "", "log in with the client certificate in this `file`")
+	cmd.Flags().StringVar(&f.key, "key", "", "the `file` with its key (default: that of --cert)")
+	cmd.Flags().StringVar(&f.ca, "ca", "", "the `authority` to trust: a file in PEM, or a sha256: fingerprint")
+	cmd.MarkFlagsMutuallyExclusive("token-file", "cert")
+	return cmd
+}
+
+func (a *app) login(ctx context.Context, f loginFlags, addresses []string, setNamespace bool) error {
+	name, entry, err := a.loginContext(addresses)
+	if err != nil {
+		return err
+	}
+	if setNamespace {
+		entry.Namespace = a.namespace
+	}
+	if strings.HasPrefix(strings.ToLower(f.ca), "sha256:") || strings.Count(f.ca, ":") == 31 || len(f.ca) == 64 && !strings.ContainsAny(f.ca, "./") {
+		entry.Authority = f.ca
+	} else if f.ca != "" {
+		if entry.Authority, err = readCredential("--ca", f.ca); err != nil {
+			return err
+		}
+	}
+	// What is wrong with the arguments comes before any question.
+	if _, err := client.New(client.Config{URL: strings.Join(entry.Addresses, ","), Authority: entry.Authority}); err != nil {
+		return err
+	}
+	if err := contexts.CheckName(name); err != nil {
+		return err
+	}
+	if entry.Token, entry.Certificate, err = a.readLogin(ctx, f); err != nil {
+		return err
+	}
+	me, err := whoAmI(ctx, entry)
+	if untrusted, ok := errors.AsType[*client.UntrustedError](err); ok && entry.Authority == "" && !untrusted.Foreign {
+		if entry.Authority, err = a.askToTrust(untrusted); err == nil {
+			me, err = whoAmI(ctx, entry)
+		}
+	}
+	if err == nil && entry.Authority == "" {
+		entry.Authority, err = ownAuthority(ctx, entry)
+	}
+	if err != nil {
+		return err
+	}
+	entry.Principal = me.GetPrincipal()
+	err = contexts.Update(func(file contexts.File) error {
+		file.Contexts[name], file.Current[homeKey()] = entry, name
+		return nil
+	})
+	if err == nil {
+		a.welcome(name, me)
+	}
+	return err
+}
+
+// loginContext returns the context to be made, or the one to be renewed.
+func (a *app) loginContext(args []string) (name string, entry contexts.Context, err error) {
+	file, err := contexts.Load()
+	if err != nil {
+		return "", entry, err
+	}
+	if len(args) == 0 {
+		if name = a.contextName(file); name == contexts.Local {
+			return "", entry, errors.New("give the address of a server's --listen, as in: berth login berth.example.com:8443")
+		}
+		entry, err = file.Find(name)
+		return name, entry, err
+	}
+	for address := range strings.SplitSeq(strings.Join(args, ","), ",") {
+		if strings.HasPrefix(address, "unix://") {
+			return "", entry, fmt.Errorf("a socket needs no login; set %s to it", serverVariable)
+		}
+		entry.Addresses = append(entry.Addresses, strings.TrimSpace(address))
+	}
+	host := strings.TrimSuffix(strings.TrimRight(strings.TrimPrefix(entry.Addresses[0], "https://"), "/"), ":8443")
+	name = cmp.Or(a.context, strings.NewReplacer("[", "", "]", "").Replace(host))
+	if before := file.Contexts[name]; slices.Contains(before.Addresses, entry.Addresses[0]) {
+		entry.Namespace = before.Namespace
+	}
+	return name, entry, nil
+}
+
+func (a *app) readLogin(ctx context.Context, f loginFlags) (token, certificate string, err error) {
+	switch {
+	case f.key != "" && f.cert == "":
+		return "", "", errors.New("--key goes with --cert")
+	case f.cert != "":
+		var key string
+		if certificate, err = readCredential("--cert", f.cert); err == nil && f.key != "" {
+			key, err = readCredential("--key", f.key)
+		}
+		return "", certificate + "\n" + key, err
+	case f.tokenFile != "" && f.tokenFile != "-":
+		token, err = readCredential("--token-file", f.tokenFile)
+	case a.terminal() != nil:
+		token, err = a.promptSecret(ctx, "Token: ")
+	default:
+		token, err = readText(a.Stdin)
+	}
+	if err == nil && token == "" {
+		err = errors.New("no token was given; the cluster's admin makes one with `berth token create --role editor`")
+	}
+	return token, "", err
+}
+
+func readCredential(flag, path string) (string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", flag, err)
+	}
+	defer f.Close()
+	text, err := readText(f)
+	if err == nil && text == "" {
+		err = errors.New("it is empty")
+	}
+	if err != nil {
+		return "", fmt.Errorf("%s %s: %w", flag, path, err)
+	}
+	return text, nil
+}
+
+func readText(r io.Reader) (string, error) {
+	text, err := io.ReadAll(io.LimitReader(r, maxCredential+1))
+	if len(text) > maxCredential {
+		return "", fmt.Errorf("no credential has more than %s", formatBytes(maxCredential))
+	}
+	return strings.TrimSpace(strings.ReplaceAll(string(text), "\uFEFF", "")), err
+}
+
+// terminal returns stdin if a person can be asked there, and else nil.
+func (a *app) terminal() *os.File {
+	if f, ok := a.Stdin.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
+		return f
+	}
+	return nil
+}
+
+// promptSecret reads a line unseen, and leaves the terminal as it was even after a Ctrl-C.
+func (a *app) promptSecret(ctx context.Context, prompt string) (string, error) {
+	fd := int(a.terminal().Fd())
+	state, err := term.GetState(fd)
+	if err != nil {
+		return "", err
+	}
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	fmt.Fprint(a.Stderr, prompt)
+	defer fmt.Fprintln(a.Stderr)
+	var line []byte
+	read := make(chan error, 1)
+	go func() {
+		var err error
+		line, err = term.ReadPassword(fd)
+		read <- err
+	}()
+	select {
+	case err := <-read:
+		return strings.TrimSpace(string(line)), err
+	case <-ctx.Done():
+		return "", cmp.Or[error](term.Restore(fd, state), exitError(128+int(syscall.SIGINT)))
+	}
+}
+
+// askToTrust returns the fingerprint to pin, if the user vouches for it.
+func (a *app) askToTrust(e *client.UntrustedError) (string, error) {
+	if _, unknown := errors.AsType[x509.HostnameError](e); unknown {
+		return "", fmt.Errorf("%w; log in with a name that its certificate has", e)
+	}
+	fingerprint := client.Fingerprint(e.Top)
+	notice := fmt.Sprintf("%v\nit shows a certificate of %q, with the fingerprint\n%s\nthe cluster's admin can confirm that with `berth server ca --fingerprint`",
+		e, e.Top.Subject.String(), fingerprint)
+	if a.terminal() == nil {
+		return "", fmt.Errorf("%s; then log in with --ca and the fingerprint, or the authority's file", notice)
+	}
+	a.console.say("%s", notice)
+	fmt.Fprint(a.Stderr, "Is that the right fingerprint? (yes/no) ")
+	if answer, _ := bufio.NewReader(a.Stdin).ReadString('\n'); !strings.EqualFold(strings.TrimSpace(answer), "yes") {
+		return "", errors.New("not logged in; the server was sent nothing")
+	}
+	return fingerprint, nil
+}
+
+func clientOf(entry contexts.Context) (*client.Client, error) {
+	config, err := configOf(entry)
+	if err != nil {
+		return nil, err
+	}
+	return client.New(config)
+}
+
+func whoAmI(ctx context.Context, entry contexts.Context) (*berthv1.WhoAmIResponse, error) {
+	c, err := clientOf(entry)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	return c.Access.WhoAmI(ctx, &berthv1.WhoAmIRequest{})
+}
+
+// ownAuthority returns the fingerprint of the cluster's authority, if its servers show
+// certificates of that. From then on no other authority can vouch for them.
+func ownAuthority(ctx context.Context, entry contexts.Context) (string, error) {
+	c, err := clientOf(entry)
+	if err != nil {
+		return "", err
+	}
+	defer c.Close()
+	authority, err := c.Server.GetAuthority(ctx, &berthv1.GetAuthorityRequest{})
+	if err != nil {
+		return "", err
+	}
+	if entry.Authority, err = fingerprintOf(authority.GetCertificatePem()); err != nil {
+		return "", err
+	}
+	_, err = whoAmI(ctx, entry)
+	if _, operators := errors.AsType[*client.UntrustedError](err); operators {
+		return "", nil
+	}
+	return entry.Authority, err
+}
+
+func fingerprintOf(text string) (string, error) {
+	block, _ := pem.Decode([]byte(text))
+	if block == nil {
+		return "", errors.New("the server's authority is not a certificate in PEM")
+	}
+	certificate, err := x509.ParseCertificate(block.Bytes)
+	if err != nil {
+		return "", fmt.Errorf("read the server's authority: %w", err)
+	}
+	return client.Fingerprint(certificate), nil
+}
+
+func (a *app) welcome(name string, me *berthv1.WhoAmIResponse) {
+	role := "no role"
+	if me.GetPlatformAdmin() {
+		role = "platform admin"
+	} else if i := slices.IndexFunc(me.GetBindings(), func(b *berthv1.Binding) bool { return b.GetNamespace() == me.GetNamespace() }); i >= 0 {
+		role = me.GetBindings()[i].GetRole()
+	}
+	a.console.say("logged in as %s (%s in the namespace %s); commands now go to the context %s", me.GetPrincipal(), role, me.GetNamespace(), name)
+	a.warnOfOverride(name)
+}
