@@ -66,6 +66,7 @@ func (b *berth) instance() string {
 
 // taskTraces lists what exists only while a job does.
 func (b *berth) taskTraces() (traces []string) {
+	traces = b.loopDevices()
 	for pid, command := range b.processesWith("cmdline") {
 		traces = append(traces, fmt.Sprintf("process %d: %s", pid, command))
 	}
