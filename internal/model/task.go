@@ -80,6 +80,7 @@ type TaskState struct {
 	// ExitCode is meaningful once the task has ended.
 	ExitCode    int  `json:"exitCode,omitempty"`
 	OutOfMemory bool `json:"outOfMemory,omitempty"`
+	DiskFull    bool `json:"diskFull,omitempty"`
 	Restarts    int  `json:"restarts,omitempty"`
 
 	Image       string `json:"image,omitempty"`

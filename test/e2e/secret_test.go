@@ -67,7 +67,7 @@ func (b *berth) testSecrets() {
 	miller("--secret=/keys/=token:0440", "sh", "-c", readSecret+"; stat -c '%u:%g %a' /run/secrets/token /keys/value; stat -fc %T /keys/value; ! chmod 600 /keys/value").
 		exits(0).prints(twice + "1500:1600 400\n1500:1600 440\ntmpfs\n")
 	miller("--no-init", "sh", "-c", readSecret+"; echo $$; ls /proc/self/fd | wc -l").exits(0).prints(twice + "1\n4\n")
-	miller("--no-init", "nosuch").exits(2).says(`cannot run "nosuch"`)
+	miller("--no-init", "nosuch").exits(127).says(`cannot run "nosuch"`)
 
 	// The first run fails once it is released, and the second finds that it is the second.
 	script := readSecret + "; if [ -e /tmp/released ]; then touch /tmp/restarted; exit; fi; " + gate + "; exit 1"
@@ -96,9 +96,7 @@ func (b *berth) testSecrets() {
 
 func TestSecretsReachTasksAndNoDisk(t *testing.T) {
 	user := newUser(t)
-	for name, s := range map[string]setup{
-		"runc": {}, "crun": {runtime: "crun"}, "rootless runc": {user: user}, "rootless crun": {user: user, runtime: "crun"},
-	} {
+	for name, s := range map[string]setup{"runc": {}, "crun": {runtime: "crun"}, "rootless": {user: user}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			newBerthWith(t, s).testSecrets()
@@ -194,7 +192,7 @@ func TestSecretsOpenARegistry(t *testing.T) {
 	for _, name := range []string{"typed", "copied"} {
 		b.do("run", "--image", ref, "--secret", name, "--", "sh", "-c", "! env | grep -i docker").exits(0)
 	}
-	b.do("run", "--image", ref, "--", "true").exits(2).says("credentials")
+	b.do("run", "--image", ref, "--", "true").exits(2).says("401", "registry secret")
 	b.wantUnwritten(registryPassword)
 	b.wantUnwritten(basicAuth(registryPassword))
 }

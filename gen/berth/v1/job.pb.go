@@ -1232,7 +1232,9 @@ type Op struct {
 	Gpus      []string         `protobuf:"bytes,24,rep,name=gpus,proto3" json:"gpus,omitempty"`
 	Published []*PublishedPort `protobuf:"bytes,25,rep,name=published,proto3" json:"published,omitempty"`
 	// One for each variable, file and registry credential that it gets.
-	Secrets       []*SecretUse `protobuf:"bytes,26,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	Secrets []*SecretUse `protobuf:"bytes,26,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// It reached its disk limit.
+	DiskFull      bool `protobuf:"varint,27,opt,name=disk_full,json=diskFull,proto3" json:"disk_full,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1447,6 +1449,13 @@ func (x *Op) GetSecrets() []*SecretUse {
 		return x.Secrets
 	}
 	return nil
+}
+
+func (x *Op) GetDiskFull() bool {
+	if x != nil {
+		return x.DiskFull
+	}
+	return false
 }
 
 // An Endpoint is one exposed port.
@@ -3054,7 +3063,7 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x06errors\x18\x10 \x03(\tR\x06errors\x12*\n" +
 	"\x11booked_disk_bytes\x18\x11 \x01(\x03R\x0fbookedDiskBytesB\f\n" +
 	"\n" +
-	"_exit_code\"\xcd\a\n" +
+	"_exit_code\"\xea\a\n" +
 	"\x02Op\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
@@ -3083,7 +3092,8 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x06reruns\x18\x17 \x01(\x05R\x06reruns\x12\x12\n" +
 	"\x04gpus\x18\x18 \x03(\tR\x04gpus\x125\n" +
 	"\tpublished\x18\x19 \x03(\v2\x17.berth.v1.PublishedPortR\tpublished\x12-\n" +
-	"\asecrets\x18\x1a \x03(\v2\x13.berth.v1.SecretUseR\asecrets\x1aL\n" +
+	"\asecrets\x18\x1a \x03(\v2\x13.berth.v1.SecretUseR\asecrets\x12\x1b\n" +
+	"\tdisk_full\x18\x1b \x01(\bR\bdiskFull\x1aL\n" +
 	"\fResultsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
 	"\x05value\x18\x02 \x01(\v2\x10.berth.v1.ResultR\x05value:\x028\x01B\f\n" +

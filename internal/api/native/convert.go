@@ -98,7 +98,7 @@ func wireOp(view *jobs.View, index int) *berthv1.Op {
 	op := &berthv1.Op{
 		Index: int32(state.Index), Id: task.Name, Group: task.Group,
 		State: wireOpState(state.Phase), Ready: state.Ready, Reason: text(view.Reason(index)),
-		OutOfMemory: state.OutOfMemory, Restarts: int32(state.Restarts), Reruns: int32(state.Run), Output: text(state.Output),
+		OutOfMemory: state.OutOfMemory, DiskFull: state.DiskFull, Restarts: int32(state.Restarts), Reruns: int32(state.Run), Output: text(state.Output),
 		Image: text(state.Image), ImageDigest: state.ImageDigest, Warnings: texts(state.Warnings),
 		Limits:    &berthv1.Limits{CpuMillis: task.Limits.MilliCPU, MemoryBytes: task.Limits.Memory, DiskBytes: task.Limits.Disk, Pids: task.Limits.PIDs},
 		Published: wirePublishedPorts(task.Published), Secrets: wireSecretUses(task.Secrets),

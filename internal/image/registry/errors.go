@@ -75,9 +75,9 @@ func (r *Repository) advice(status int) string {
 	case r.mirror:
 		return ""
 	case refused && anonymous:
-		return fmt.Sprintf("; check the image's name and, if it is private, give the op `authentication` or run `docker login %s`", r.registry)
+		return fmt.Sprintf("; check the image's name and, if it is private, use a registry secret, give the op `authentication` or run `docker login %s`", r.registry)
 	case refused:
-		return fmt.Sprintf("; check the credentials (the op's `authentication`, or `docker login %s`) and that they may read %s", r.registry, r.path)
+		return fmt.Sprintf("; check the credentials (the op's `authentication`, a registry secret, or `docker login %s`) and that they may read %s", r.registry, r.path)
 	case status == http.StatusNotFound:
 		return "; check the image's name and tag"
 	case status == http.StatusTooManyRequests && anonymous:

@@ -56,7 +56,7 @@ func Open(published model.PublishedPort, dial Dialer) (*Port, error) {
 			if task, err := dial(dialling, published.Port); err != nil {
 				reset(caller)
 			} else {
-				relay(connected, caller, task)
+				relay(connected, accepting, caller, task)
 			}
 		})
 	})
@@ -113,8 +113,9 @@ func (p *Port) accept(ctx context.Context, serve func(*net.TCPConn)) {
 	}
 }
 
-// relay passes on each side's end of stream, and a failure of either as a reset.
-func relay(ctx context.Context, caller, task net.Conn) {
+// relay passes on each side's end of stream, and a failure of either as a reset. Once
+// the port is no longer open, it waits only for what the task has yet to deliver.
+func relay(ctx, open context.Context, caller, task net.Conn) {
 	defer caller.Close()
 	defer task.Close()
 	abort := func() {
@@ -132,6 +133,7 @@ func relay(ctx context.Context, caller, task net.Conn) {
 	var inbound sync.WaitGroup
 	inbound.Go(func() { pass(task, caller) })
 	pass(caller, task)
+	defer context.AfterFunc(open, func() { _ = caller.Close() })()
 	inbound.Wait()
 }
 

@@ -149,7 +149,7 @@ func concludeContainer(s *model.TaskState, status driver.Status, limits model.Li
 		s.Warnings = append(slices.Clip(s.Warnings),
 			fmt.Sprintf("%s of disk was all but used up, so writes may have failed; raise the limit with --disk or in meta.berth", model.FormatBytes(limits.Disk)))
 	}
-	s.EndedAt, s.ExitCode, s.OutOfMemory = status.ExitedAt, status.ExitCode, status.OutOfMemory
+	s.EndedAt, s.ExitCode, s.OutOfMemory, s.DiskFull = status.ExitedAt, status.ExitCode, status.OutOfMemory, status.DiskFull
 	if s.Phase == model.TaskFailed && s.ExitCode == 0 {
 		s.ExitCode = model.ExitCodeNotRun // as when a restart fails after a clean exit
 	}
