@@ -100,6 +100,9 @@ type HardwareNeed struct {
 	CUDA []string
 }
 
+// MaxPriority bounds a priority, above and below zero.
+const MaxPriority = 100
+
 // Settings are Berth's additions to the format, from meta.berth.
 type Settings struct {
 	// Defaults apply to every op, and Ops to the op of that id.
@@ -114,6 +117,11 @@ type Settings struct {
 	Pool    string
 	// OnLost is "keep", "fence" or empty.
 	OnLost string
+	// Priority orders a namespace's queued jobs, highest first.
+	Priority int
+	// Selector has labels that the job's node must have, and Node is its name, if set.
+	Selector map[string]string
+	Node     string
 }
 
 // OpSettings bound one op. A zero field is not set.

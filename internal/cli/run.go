@@ -42,6 +42,7 @@ type runFlags struct {
 	keep                       string
 	gpus                       int32
 	vram                       sizeFlag
+	placement                  placementFlags
 	queueTimeout               time.Duration
 	idempotencyKey             string
 }
@@ -89,6 +90,7 @@ stopped, and 125 if Berth refused it or failed.`,
 	flags.BoolVar(&f.noInit, "no-init", false, "run each command as PID 1, without Berth's init")
 	flags.StringVar(&f.network, "network", "", "private (the default), or none for only a loopback interface")
 	flags.StringVar(&f.pool, "pool", "", "the pool of nodes to run in")
+	f.placement.add(flags)
 	f.asJSON = addOutputFlag(cmd)
 	flags.Lookup("output-format").Usage = "json prints the flow state at the end, in place of the logs"
 	return cmd
@@ -301,5 +303,5 @@ func (f *runFlags) options(cmd *cobra.Command) (*berthv1.JobOptions, error) {
 	var badVariable, badEnv error
 	o.Variables, badVariable = parsePairs("var", f.variables, false)
 	o.Env, badEnv = parsePairs("env", f.env, true)
-	return o, errors.Join(badVariable, badEnv, f.task.apply(cmd.Flags(), o), f.files.check(f.detach))
+	return o, errors.Join(badVariable, badEnv, f.task.apply(cmd.Flags(), o), f.placement.apply(cmd, o), f.files.check(f.detach))
 }

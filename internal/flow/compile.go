@@ -19,8 +19,9 @@ type Compiled struct {
 	Plan    model.Plan
 	Retries int
 	// Pool is empty if none was asked for.
-	Pool     string
-	Warnings []string
+	Pool      string
+	Placement Placement
+	Warnings  []string
 }
 
 // Compile turns a definition from [jobspec.Parse] into a plan. Its error lists,

@@ -25,6 +25,7 @@ type Overrides struct {
 	FailFast, NoInit bool
 	Network          model.NetworkMode
 	Pool             string
+	Placement        Placement
 	// OnLost is "keep", "fence" or empty.
 	OnLost string
 	// Credentials serve the ops that bring none of their own.
@@ -44,8 +45,9 @@ type Overrides struct {
 func (c *compiler) settings(file jobspec.Settings, o Overrides) Compiled {
 	c.checkOverrides(o)
 	out := Compiled{
-		Retries: *cmp.Or(o.Retries, &file.Retries),
-		Pool:    cmp.Or(o.Pool, file.Pool),
+		Retries:   *cmp.Or(o.Retries, &file.Retries),
+		Pool:      cmp.Or(o.Pool, file.Pool),
+		Placement: c.placement(file, o.Placement),
 		Plan: model.Plan{
 			Defaults:    model.Defaults{ForcedEnv: merged(o.Env)},
 			Timeout:     cmp.Or(o.Timeout, file.Timeout),

@@ -21,6 +21,8 @@ type Changes struct {
 	JoinTokens     []JoinToken
 	Namespaces     []Namespace
 	QuotaRefusals  []QuotaRefusal
+	PoolSettings   []PoolSettings
+	VolumeHomes    []VolumeHome
 	Secrets        []FilledSecret
 	DeletedSecrets []SecretSet
 	Imports        []Import
@@ -72,6 +74,8 @@ func (c *Changes) Append(o Changes) {
 	c.Imports = append(c.Imports, o.Imports...)
 	c.DeletedImports = append(c.DeletedImports, o.DeletedImports...)
 	c.Pools = append(c.Pools, o.Pools...)
+	c.PoolSettings = append(c.PoolSettings, o.PoolSettings...)
+	c.VolumeHomes = append(c.VolumeHomes, o.VolumeHomes...)
 	c.Tokens = append(c.Tokens, o.Tokens...)
 	c.Namespaces = append(c.Namespaces, o.Namespaces...)
 	c.QuotaRefusals = append(c.QuotaRefusals, o.QuotaRefusals...)
@@ -98,6 +102,8 @@ func (c *Changes) Empty() bool {
 		len(c.Nodes) == 0 &&
 		len(c.Plans) == 0 &&
 		len(c.Pools) == 0 &&
+		len(c.PoolSettings) == 0 &&
+		len(c.VolumeHomes) == 0 &&
 		len(c.QuotaRefusals) == 0 &&
 		len(c.Receipts) == 0 &&
 		len(c.Routes) == 0 &&

@@ -54,6 +54,8 @@ type Job struct {
 	Name    string `json:"name,omitempty"`
 	Demand  Demand `json:"demand"`
 	Retries int    `json:"retries,omitempty"`
+	// Priority orders the queued jobs of a namespace, highest first.
+	Priority int `json:"priority,omitempty"`
 	// QueueTimeout, unless zero, bounds each wait for a node or a definition.
 	QueueTimeout time.Duration `json:"queueTimeout,omitempty"`
 	// Secrets are the ids of those that the plan uses, which stay until the job has ended.
@@ -68,7 +70,8 @@ type Job struct {
 	// Verdict is the phase in which a job that is delivering will end.
 	Verdict JobPhase   `json:"verdict,omitempty"`
 	Errors  []JobError `json:"errors,omitempty"`
-	// Reason says in words why the job waits or ended as it did.
+	// Reason says in words why the job waits or ended as it did. That of a queued job
+	// is worked out when it is read.
 	Reason string `json:"reason,omitempty"`
 	// Cause is set if the job, or its last attempt, was ended early.
 	Cause    Cause `json:"cause,omitempty"`
@@ -99,6 +102,13 @@ type Demand struct {
 	GPU          *GPUDemand   `json:"gpu,omitempty"`
 	// HostPorts are TCP ports of the node, in order, which no two allocations share.
 	HostPorts []uint16 `json:"hostPorts,omitempty"`
+	// Selector has labels that the node must have, and Node, if set, is its name.
+	Selector map[string]string `json:"selector,omitempty"`
+	Node     string            `json:"node,omitempty"`
+	// Volumes are the named ones, in order. The node must be their home, or becomes it.
+	Volumes []string `json:"volumes,omitempty"`
+	// Image is the canonical name of one that the node had better hold already.
+	Image string `json:"image,omitempty"`
 }
 
 // Equal reports whether two demands ask for the same.

@@ -36,6 +36,7 @@ func (s *Store) write(ctx context.Context, w *writer, c model.Changes, revision 
 			ON CONFLICT (name) DO UPDATE SET sealed = excluded.sealed`,
 			pool.Name, s.seal("pool/"+pool.Name, []byte(encode(w, pool))))
 	}
+	writeScheduling(ctx, w, c)
 	for _, token := range c.Tokens {
 		w.exec(ctx, `INSERT INTO tokens (id, record) VALUES ($1, $2)
 			ON CONFLICT (id) DO UPDATE SET record = excluded.record`,

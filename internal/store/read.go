@@ -24,6 +24,9 @@ func (s *Store) Live(ctx context.Context) (live model.Changes, err error) {
 	if live.Secrets, err = s.liveSecrets(ctx); err != nil {
 		return live, err
 	}
+	if err = s.readScheduling(ctx, &live); err != nil {
+		return live, err
+	}
 	if live.JoinTokens, err = records[model.JoinToken](ctx, s, `SELECT record FROM join_tokens`); err != nil {
 		return live, err
 	}

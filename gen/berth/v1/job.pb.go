@@ -552,7 +552,15 @@ type JobOptions struct {
 	// For every op.
 	Secrets []*SecretUse `protobuf:"bytes,15,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	// Each is for the job's only container, or else the only op that exposes its port.
-	Publish       []*PublishedPort `protobuf:"bytes,16,rep,name=publish,proto3" json:"publish,omitempty"`
+	Publish []*PublishedPort `protobuf:"bytes,16,rep,name=publish,proto3" json:"publish,omitempty"`
+	// From -100 to 100. Of a namespace's queued jobs, the highest starts first.
+	Priority *int32 `protobuf:"varint,17,opt,name=priority,proto3,oneof" json:"priority,omitempty"`
+	// Labels that the node must have. They add to the definition's.
+	Selector map[string]string `protobuf:"bytes,18,rep,name=selector,proto3" json:"selector,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The only node to run on.
+	Node string `protobuf:"bytes,19,opt,name=node,proto3" json:"node,omitempty"`
+	// Gives FAILED_PRECONDITION, and makes no job, if the job cannot start at once.
+	NoQueue       bool `protobuf:"varint,20,opt,name=no_queue,json=noQueue,proto3" json:"no_queue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -697,6 +705,34 @@ func (x *JobOptions) GetPublish() []*PublishedPort {
 		return x.Publish
 	}
 	return nil
+}
+
+func (x *JobOptions) GetPriority() int32 {
+	if x != nil && x.Priority != nil {
+		return *x.Priority
+	}
+	return 0
+}
+
+func (x *JobOptions) GetSelector() map[string]string {
+	if x != nil {
+		return x.Selector
+	}
+	return nil
+}
+
+func (x *JobOptions) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *JobOptions) GetNoQueue() bool {
+	if x != nil {
+		return x.NoQueue
+	}
+	return false
 }
 
 // A PublishedPort leads from a TCP port of the job's node to one of an op.
@@ -1042,6 +1078,7 @@ type Job struct {
 	// Failures outside the ops, such as of the job's logistics.
 	Errors          []string `protobuf:"bytes,16,rep,name=errors,proto3" json:"errors,omitempty"`
 	BookedDiskBytes int64    `protobuf:"varint,17,opt,name=booked_disk_bytes,json=bookedDiskBytes,proto3" json:"booked_disk_bytes,omitempty"`
+	Priority        int32    `protobuf:"varint,18,opt,name=priority,proto3" json:"priority,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -1191,6 +1228,13 @@ func (x *Job) GetErrors() []string {
 func (x *Job) GetBookedDiskBytes() int64 {
 	if x != nil {
 		return x.BookedDiskBytes
+	}
+	return 0
+}
+
+func (x *Job) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
 	}
 	return 0
 }
@@ -2990,7 +3034,7 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x04args\x18\x03 \x03(\tR\x04args\x12\x19\n" +
 	"\bwork_dir\x18\x04 \x01(\tR\aworkDir\x12\x16\n" +
 	"\x06expose\x18\x05 \x03(\rR\x06expose\x12\x16\n" +
-	"\x06output\x18\x06 \x01(\tR\x06output\"\xfb\x05\n" +
+	"\x06output\x18\x06 \x01(\tR\x06output\"\xd5\a\n" +
 	"\n" +
 	"JobOptions\x12A\n" +
 	"\tvariables\x18\x01 \x03(\v2#.berth.v1.JobOptions.VariablesEntryR\tvariables\x12/\n" +
@@ -3010,15 +3054,23 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\rqueue_timeout\x18\r \x01(\v2\x19.google.protobuf.DurationR\fqueueTimeout\x12\x17\n" +
 	"\aon_lost\x18\x0e \x01(\tR\x06onLost\x12-\n" +
 	"\asecrets\x18\x0f \x03(\v2\x13.berth.v1.SecretUseR\asecrets\x121\n" +
-	"\apublish\x18\x10 \x03(\v2\x17.berth.v1.PublishedPortR\apublish\x1a<\n" +
+	"\apublish\x18\x10 \x03(\v2\x17.berth.v1.PublishedPortR\apublish\x12\x1f\n" +
+	"\bpriority\x18\x11 \x01(\x05H\x01R\bpriority\x88\x01\x01\x12>\n" +
+	"\bselector\x18\x12 \x03(\v2\".berth.v1.JobOptions.SelectorEntryR\bselector\x12\x12\n" +
+	"\x04node\x18\x13 \x01(\tR\x04node\x12\x19\n" +
+	"\bno_queue\x18\x14 \x01(\bR\anoQueue\x1a<\n" +
 	"\x0eVariablesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
+	"\rSelectorEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
 	"\n" +
-	"\b_retries\"Z\n" +
+	"\b_retriesB\v\n" +
+	"\t_priority\"Z\n" +
 	"\rPublishedPort\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x1b\n" +
 	"\thost_port\x18\x02 \x01(\rR\bhostPort\x12\x12\n" +
@@ -3040,7 +3092,7 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"disk_bytes\x18\x04 \x01(\x03R\tdiskBytes\"?\n" +
 	"\x11SubmitJobResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
-	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\xe4\x04\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\x80\x05\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -3061,7 +3113,8 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"started_at\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x125\n" +
 	"\bended_at\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x12\x16\n" +
 	"\x06errors\x18\x10 \x03(\tR\x06errors\x12*\n" +
-	"\x11booked_disk_bytes\x18\x11 \x01(\x03R\x0fbookedDiskBytesB\f\n" +
+	"\x11booked_disk_bytes\x18\x11 \x01(\x03R\x0fbookedDiskBytes\x12\x1a\n" +
+	"\bpriority\x18\x12 \x01(\x05R\bpriorityB\f\n" +
 	"\n" +
 	"_exit_code\"\xea\a\n" +
 	"\x02Op\x12\x14\n" +
@@ -3260,7 +3313,7 @@ func file_berth_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_berth_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_berth_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_berth_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_berth_v1_job_proto_goTypes = []any{
 	(JobState)(0),                    // 0: berth.v1.JobState
 	(OpState)(0),                     // 1: berth.v1.OpState
@@ -3305,85 +3358,87 @@ var file_berth_v1_job_proto_goTypes = []any{
 	(*ReadFlowStateResponse)(nil),    // 40: berth.v1.ReadFlowStateResponse
 	nil,                              // 41: berth.v1.JobOptions.VariablesEntry
 	nil,                              // 42: berth.v1.JobOptions.EnvEntry
-	nil,                              // 43: berth.v1.Op.ResultsEntry
-	nil,                              // 44: berth.v1.ReadLogsRequest.OffsetsEntry
-	(*RegistryCredential)(nil),       // 45: berth.v1.RegistryCredential
-	(*durationpb.Duration)(nil),      // 46: google.protobuf.Duration
-	(*SecretUse)(nil),                // 47: berth.v1.SecretUse
-	(*timestamppb.Timestamp)(nil),    // 48: google.protobuf.Timestamp
-	(*Progress)(nil),                 // 49: berth.v1.Progress
+	nil,                              // 43: berth.v1.JobOptions.SelectorEntry
+	nil,                              // 44: berth.v1.Op.ResultsEntry
+	nil,                              // 45: berth.v1.ReadLogsRequest.OffsetsEntry
+	(*RegistryCredential)(nil),       // 46: berth.v1.RegistryCredential
+	(*durationpb.Duration)(nil),      // 47: google.protobuf.Duration
+	(*SecretUse)(nil),                // 48: berth.v1.SecretUse
+	(*timestamppb.Timestamp)(nil),    // 49: google.protobuf.Timestamp
+	(*Progress)(nil),                 // 50: berth.v1.Progress
 }
 var file_berth_v1_job_proto_depIdxs = []int32{
 	6,  // 0: berth.v1.SubmitJobRequest.command:type_name -> berth.v1.Command
 	7,  // 1: berth.v1.SubmitJobRequest.options:type_name -> berth.v1.JobOptions
-	45, // 2: berth.v1.SubmitJobRequest.credentials:type_name -> berth.v1.RegistryCredential
+	46, // 2: berth.v1.SubmitJobRequest.credentials:type_name -> berth.v1.RegistryCredential
 	41, // 3: berth.v1.JobOptions.variables:type_name -> berth.v1.JobOptions.VariablesEntry
 	42, // 4: berth.v1.JobOptions.env:type_name -> berth.v1.JobOptions.EnvEntry
 	10, // 5: berth.v1.JobOptions.limits:type_name -> berth.v1.Limits
-	46, // 6: berth.v1.JobOptions.timeout:type_name -> google.protobuf.Duration
+	47, // 6: berth.v1.JobOptions.timeout:type_name -> google.protobuf.Duration
 	9,  // 7: berth.v1.JobOptions.mounts:type_name -> berth.v1.Mount
-	46, // 8: berth.v1.JobOptions.queue_timeout:type_name -> google.protobuf.Duration
-	47, // 9: berth.v1.JobOptions.secrets:type_name -> berth.v1.SecretUse
+	47, // 8: berth.v1.JobOptions.queue_timeout:type_name -> google.protobuf.Duration
+	48, // 9: berth.v1.JobOptions.secrets:type_name -> berth.v1.SecretUse
 	8,  // 10: berth.v1.JobOptions.publish:type_name -> berth.v1.PublishedPort
-	0,  // 11: berth.v1.Job.state:type_name -> berth.v1.JobState
-	48, // 12: berth.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	48, // 13: berth.v1.Job.started_at:type_name -> google.protobuf.Timestamp
-	48, // 14: berth.v1.Job.ended_at:type_name -> google.protobuf.Timestamp
-	1,  // 15: berth.v1.Op.state:type_name -> berth.v1.OpState
-	49, // 16: berth.v1.Op.progress:type_name -> berth.v1.Progress
-	10, // 17: berth.v1.Op.limits:type_name -> berth.v1.Limits
-	43, // 18: berth.v1.Op.results:type_name -> berth.v1.Op.ResultsEntry
-	48, // 19: berth.v1.Op.started_at:type_name -> google.protobuf.Timestamp
-	48, // 20: berth.v1.Op.ended_at:type_name -> google.protobuf.Timestamp
-	14, // 21: berth.v1.Op.endpoints:type_name -> berth.v1.Endpoint
-	8,  // 22: berth.v1.Op.published:type_name -> berth.v1.PublishedPort
-	47, // 23: berth.v1.Op.secrets:type_name -> berth.v1.SecretUse
-	2,  // 24: berth.v1.Endpoint.status:type_name -> berth.v1.EndpointStatus
-	16, // 25: berth.v1.Result.values:type_name -> berth.v1.ResultValue
-	48, // 26: berth.v1.Event.time:type_name -> google.protobuf.Timestamp
-	12, // 27: berth.v1.GetJobResponse.job:type_name -> berth.v1.Job
-	13, // 28: berth.v1.GetJobResponse.ops:type_name -> berth.v1.Op
-	17, // 29: berth.v1.GetJobResponse.events:type_name -> berth.v1.Event
-	0,  // 30: berth.v1.ListJobsRequest.states:type_name -> berth.v1.JobState
-	12, // 31: berth.v1.ListJobsResponse.jobs:type_name -> berth.v1.Job
-	24, // 32: berth.v1.WatchJobsResponse.changes:type_name -> berth.v1.JobChange
-	12, // 33: berth.v1.JobChange.job:type_name -> berth.v1.Job
-	12, // 34: berth.v1.WatchJobResponse.job:type_name -> berth.v1.Job
-	13, // 35: berth.v1.WatchJobResponse.ops:type_name -> berth.v1.Op
-	3,  // 36: berth.v1.OrderJobRequest.verb:type_name -> berth.v1.Verb
-	44, // 37: berth.v1.ReadLogsRequest.offsets:type_name -> berth.v1.ReadLogsRequest.OffsetsEntry
-	4,  // 38: berth.v1.ReadLogsResponse.stream:type_name -> berth.v1.LogStream
-	48, // 39: berth.v1.ReadLogsResponse.time:type_name -> google.protobuf.Timestamp
-	15, // 40: berth.v1.Op.ResultsEntry.value:type_name -> berth.v1.Result
-	5,  // 41: berth.v1.JobService.SubmitJob:input_type -> berth.v1.SubmitJobRequest
-	18, // 42: berth.v1.JobService.GetJob:input_type -> berth.v1.GetJobRequest
-	20, // 43: berth.v1.JobService.ListJobs:input_type -> berth.v1.ListJobsRequest
-	22, // 44: berth.v1.JobService.WatchJobs:input_type -> berth.v1.WatchJobsRequest
-	25, // 45: berth.v1.JobService.WatchJob:input_type -> berth.v1.WatchJobRequest
-	27, // 46: berth.v1.JobService.StopJob:input_type -> berth.v1.StopJobRequest
-	29, // 47: berth.v1.JobService.DeleteJob:input_type -> berth.v1.DeleteJobRequest
-	31, // 48: berth.v1.JobService.OrderJob:input_type -> berth.v1.OrderJobRequest
-	33, // 49: berth.v1.JobService.GetDefinition:input_type -> berth.v1.GetDefinitionRequest
-	35, // 50: berth.v1.JobService.SupplyDefinition:input_type -> berth.v1.SupplyDefinitionRequest
-	37, // 51: berth.v1.JobService.ReadLogs:input_type -> berth.v1.ReadLogsRequest
-	39, // 52: berth.v1.JobService.ReadFlowState:input_type -> berth.v1.ReadFlowStateRequest
-	11, // 53: berth.v1.JobService.SubmitJob:output_type -> berth.v1.SubmitJobResponse
-	19, // 54: berth.v1.JobService.GetJob:output_type -> berth.v1.GetJobResponse
-	21, // 55: berth.v1.JobService.ListJobs:output_type -> berth.v1.ListJobsResponse
-	23, // 56: berth.v1.JobService.WatchJobs:output_type -> berth.v1.WatchJobsResponse
-	26, // 57: berth.v1.JobService.WatchJob:output_type -> berth.v1.WatchJobResponse
-	28, // 58: berth.v1.JobService.StopJob:output_type -> berth.v1.StopJobResponse
-	30, // 59: berth.v1.JobService.DeleteJob:output_type -> berth.v1.DeleteJobResponse
-	32, // 60: berth.v1.JobService.OrderJob:output_type -> berth.v1.OrderJobResponse
-	34, // 61: berth.v1.JobService.GetDefinition:output_type -> berth.v1.GetDefinitionResponse
-	36, // 62: berth.v1.JobService.SupplyDefinition:output_type -> berth.v1.SupplyDefinitionResponse
-	38, // 63: berth.v1.JobService.ReadLogs:output_type -> berth.v1.ReadLogsResponse
-	40, // 64: berth.v1.JobService.ReadFlowState:output_type -> berth.v1.ReadFlowStateResponse
-	53, // [53:65] is the sub-list for method output_type
-	41, // [41:53] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	43, // 11: berth.v1.JobOptions.selector:type_name -> berth.v1.JobOptions.SelectorEntry
+	0,  // 12: berth.v1.Job.state:type_name -> berth.v1.JobState
+	49, // 13: berth.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	49, // 14: berth.v1.Job.started_at:type_name -> google.protobuf.Timestamp
+	49, // 15: berth.v1.Job.ended_at:type_name -> google.protobuf.Timestamp
+	1,  // 16: berth.v1.Op.state:type_name -> berth.v1.OpState
+	50, // 17: berth.v1.Op.progress:type_name -> berth.v1.Progress
+	10, // 18: berth.v1.Op.limits:type_name -> berth.v1.Limits
+	44, // 19: berth.v1.Op.results:type_name -> berth.v1.Op.ResultsEntry
+	49, // 20: berth.v1.Op.started_at:type_name -> google.protobuf.Timestamp
+	49, // 21: berth.v1.Op.ended_at:type_name -> google.protobuf.Timestamp
+	14, // 22: berth.v1.Op.endpoints:type_name -> berth.v1.Endpoint
+	8,  // 23: berth.v1.Op.published:type_name -> berth.v1.PublishedPort
+	48, // 24: berth.v1.Op.secrets:type_name -> berth.v1.SecretUse
+	2,  // 25: berth.v1.Endpoint.status:type_name -> berth.v1.EndpointStatus
+	16, // 26: berth.v1.Result.values:type_name -> berth.v1.ResultValue
+	49, // 27: berth.v1.Event.time:type_name -> google.protobuf.Timestamp
+	12, // 28: berth.v1.GetJobResponse.job:type_name -> berth.v1.Job
+	13, // 29: berth.v1.GetJobResponse.ops:type_name -> berth.v1.Op
+	17, // 30: berth.v1.GetJobResponse.events:type_name -> berth.v1.Event
+	0,  // 31: berth.v1.ListJobsRequest.states:type_name -> berth.v1.JobState
+	12, // 32: berth.v1.ListJobsResponse.jobs:type_name -> berth.v1.Job
+	24, // 33: berth.v1.WatchJobsResponse.changes:type_name -> berth.v1.JobChange
+	12, // 34: berth.v1.JobChange.job:type_name -> berth.v1.Job
+	12, // 35: berth.v1.WatchJobResponse.job:type_name -> berth.v1.Job
+	13, // 36: berth.v1.WatchJobResponse.ops:type_name -> berth.v1.Op
+	3,  // 37: berth.v1.OrderJobRequest.verb:type_name -> berth.v1.Verb
+	45, // 38: berth.v1.ReadLogsRequest.offsets:type_name -> berth.v1.ReadLogsRequest.OffsetsEntry
+	4,  // 39: berth.v1.ReadLogsResponse.stream:type_name -> berth.v1.LogStream
+	49, // 40: berth.v1.ReadLogsResponse.time:type_name -> google.protobuf.Timestamp
+	15, // 41: berth.v1.Op.ResultsEntry.value:type_name -> berth.v1.Result
+	5,  // 42: berth.v1.JobService.SubmitJob:input_type -> berth.v1.SubmitJobRequest
+	18, // 43: berth.v1.JobService.GetJob:input_type -> berth.v1.GetJobRequest
+	20, // 44: berth.v1.JobService.ListJobs:input_type -> berth.v1.ListJobsRequest
+	22, // 45: berth.v1.JobService.WatchJobs:input_type -> berth.v1.WatchJobsRequest
+	25, // 46: berth.v1.JobService.WatchJob:input_type -> berth.v1.WatchJobRequest
+	27, // 47: berth.v1.JobService.StopJob:input_type -> berth.v1.StopJobRequest
+	29, // 48: berth.v1.JobService.DeleteJob:input_type -> berth.v1.DeleteJobRequest
+	31, // 49: berth.v1.JobService.OrderJob:input_type -> berth.v1.OrderJobRequest
+	33, // 50: berth.v1.JobService.GetDefinition:input_type -> berth.v1.GetDefinitionRequest
+	35, // 51: berth.v1.JobService.SupplyDefinition:input_type -> berth.v1.SupplyDefinitionRequest
+	37, // 52: berth.v1.JobService.ReadLogs:input_type -> berth.v1.ReadLogsRequest
+	39, // 53: berth.v1.JobService.ReadFlowState:input_type -> berth.v1.ReadFlowStateRequest
+	11, // 54: berth.v1.JobService.SubmitJob:output_type -> berth.v1.SubmitJobResponse
+	19, // 55: berth.v1.JobService.GetJob:output_type -> berth.v1.GetJobResponse
+	21, // 56: berth.v1.JobService.ListJobs:output_type -> berth.v1.ListJobsResponse
+	23, // 57: berth.v1.JobService.WatchJobs:output_type -> berth.v1.WatchJobsResponse
+	26, // 58: berth.v1.JobService.WatchJob:output_type -> berth.v1.WatchJobResponse
+	28, // 59: berth.v1.JobService.StopJob:output_type -> berth.v1.StopJobResponse
+	30, // 60: berth.v1.JobService.DeleteJob:output_type -> berth.v1.DeleteJobResponse
+	32, // 61: berth.v1.JobService.OrderJob:output_type -> berth.v1.OrderJobResponse
+	34, // 62: berth.v1.JobService.GetDefinition:output_type -> berth.v1.GetDefinitionResponse
+	36, // 63: berth.v1.JobService.SupplyDefinition:output_type -> berth.v1.SupplyDefinitionResponse
+	38, // 64: berth.v1.JobService.ReadLogs:output_type -> berth.v1.ReadLogsResponse
+	40, // 65: berth.v1.JobService.ReadFlowState:output_type -> berth.v1.ReadFlowStateResponse
+	54, // [54:66] is the sub-list for method output_type
+	42, // [42:54] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_berth_v1_job_proto_init() }
@@ -3413,7 +3468,7 @@ func file_berth_v1_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_v1_job_proto_rawDesc), len(file_berth_v1_job_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   40,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -130,10 +130,16 @@ type Pool struct {
 	// The pool's own list. What the market adds is in each node's stock.
 	Required []*Requirement `protobuf:"bytes,2,rep,name=required,proto3" json:"required,omitempty"`
 	// Without its user, password and query.
-	MarketUrl     string      `protobuf:"bytes,3,opt,name=market_url,json=marketUrl,proto3" json:"market_url,omitempty"`
-	Nodes         []*PoolNode `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MarketUrl string      `protobuf:"bytes,3,opt,name=market_url,json=marketUrl,proto3" json:"market_url,omitempty"`
+	Nodes     []*PoolNode `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// "spread" or "pack".
+	Strategy string `protobuf:"bytes,5,opt,name=strategy,proto3" json:"strategy,omitempty"`
+	// What a job books of each resource that it does not limit.
+	DefaultCpuMillis   int64 `protobuf:"varint,6,opt,name=default_cpu_millis,json=defaultCpuMillis,proto3" json:"default_cpu_millis,omitempty"`
+	DefaultMemoryBytes int64 `protobuf:"varint,7,opt,name=default_memory_bytes,json=defaultMemoryBytes,proto3" json:"default_memory_bytes,omitempty"`
+	DefaultDiskBytes   int64 `protobuf:"varint,8,opt,name=default_disk_bytes,json=defaultDiskBytes,proto3" json:"default_disk_bytes,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Pool) Reset() {
@@ -192,6 +198,34 @@ func (x *Pool) GetNodes() []*PoolNode {
 		return x.Nodes
 	}
 	return nil
+}
+
+func (x *Pool) GetStrategy() string {
+	if x != nil {
+		return x.Strategy
+	}
+	return ""
+}
+
+func (x *Pool) GetDefaultCpuMillis() int64 {
+	if x != nil {
+		return x.DefaultCpuMillis
+	}
+	return 0
+}
+
+func (x *Pool) GetDefaultMemoryBytes() int64 {
+	if x != nil {
+		return x.DefaultMemoryBytes
+	}
+	return 0
+}
+
+func (x *Pool) GetDefaultDiskBytes() int64 {
+	if x != nil {
+		return x.DefaultDiskBytes
+	}
+	return 0
 }
 
 type Requirement struct {
@@ -603,9 +637,14 @@ type UpdatePoolRequest struct {
 	// JSON or YAML, with required_images and required_remote_resources.
 	Required []byte `protobuf:"bytes,2,opt,name=required,proto3,oneof" json:"required,omitempty"`
 	// Answers a GET with such a list.
-	MarketUrl     *string `protobuf:"bytes,3,opt,name=market_url,json=marketUrl,proto3,oneof" json:"market_url,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MarketUrl *string `protobuf:"bytes,3,opt,name=market_url,json=marketUrl,proto3,oneof" json:"market_url,omitempty"`
+	Strategy  *string `protobuf:"bytes,4,opt,name=strategy,proto3,oneof" json:"strategy,omitempty"`
+	// Zero is Berth's own default. Jobs that have been accepted keep what they book.
+	DefaultCpuMillis   *int64 `protobuf:"varint,5,opt,name=default_cpu_millis,json=defaultCpuMillis,proto3,oneof" json:"default_cpu_millis,omitempty"`
+	DefaultMemoryBytes *int64 `protobuf:"varint,6,opt,name=default_memory_bytes,json=defaultMemoryBytes,proto3,oneof" json:"default_memory_bytes,omitempty"`
+	DefaultDiskBytes   *int64 `protobuf:"varint,7,opt,name=default_disk_bytes,json=defaultDiskBytes,proto3,oneof" json:"default_disk_bytes,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *UpdatePoolRequest) Reset() {
@@ -657,6 +696,34 @@ func (x *UpdatePoolRequest) GetMarketUrl() string {
 		return *x.MarketUrl
 	}
 	return ""
+}
+
+func (x *UpdatePoolRequest) GetStrategy() string {
+	if x != nil && x.Strategy != nil {
+		return *x.Strategy
+	}
+	return ""
+}
+
+func (x *UpdatePoolRequest) GetDefaultCpuMillis() int64 {
+	if x != nil && x.DefaultCpuMillis != nil {
+		return *x.DefaultCpuMillis
+	}
+	return 0
+}
+
+func (x *UpdatePoolRequest) GetDefaultMemoryBytes() int64 {
+	if x != nil && x.DefaultMemoryBytes != nil {
+		return *x.DefaultMemoryBytes
+	}
+	return 0
+}
+
+func (x *UpdatePoolRequest) GetDefaultDiskBytes() int64 {
+	if x != nil && x.DefaultDiskBytes != nil {
+		return *x.DefaultDiskBytes
+	}
+	return 0
 }
 
 type UpdatePoolResponse struct {
@@ -803,13 +870,17 @@ var File_berth_v1_pool_proto protoreflect.FileDescriptor
 
 const file_berth_v1_pool_proto_rawDesc = "" +
 	"\n" +
-	"\x13berth/v1/pool.proto\x12\bberth.v1\x1a\x14berth/v1/image.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x96\x01\n" +
+	"\x13berth/v1/pool.proto\x12\bberth.v1\x1a\x14berth/v1/image.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc0\x02\n" +
 	"\x04Pool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x121\n" +
 	"\brequired\x18\x02 \x03(\v2\x15.berth.v1.RequirementR\brequired\x12\x1d\n" +
 	"\n" +
 	"market_url\x18\x03 \x01(\tR\tmarketUrl\x12(\n" +
-	"\x05nodes\x18\x04 \x03(\v2\x12.berth.v1.PoolNodeR\x05nodes\"j\n" +
+	"\x05nodes\x18\x04 \x03(\v2\x12.berth.v1.PoolNodeR\x05nodes\x12\x1a\n" +
+	"\bstrategy\x18\x05 \x01(\tR\bstrategy\x12,\n" +
+	"\x12default_cpu_millis\x18\x06 \x01(\x03R\x10defaultCpuMillis\x120\n" +
+	"\x14default_memory_bytes\x18\a \x01(\x03R\x12defaultMemoryBytes\x12,\n" +
+	"\x12default_disk_bytes\x18\b \x01(\x03R\x10defaultDiskBytes\"j\n" +
 	"\vRequirement\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x19.berth.v1.RequirementKindR\x04kind\x12\x18\n" +
@@ -835,14 +906,22 @@ const file_berth_v1_pool_proto_rawDesc = "" +
 	"\x0eGetPoolRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"5\n" +
 	"\x0fGetPoolResponse\x12\"\n" +
-	"\x04pool\x18\x01 \x01(\v2\x0e.berth.v1.PoolR\x04pool\"\x92\x01\n" +
+	"\x04pool\x18\x01 \x01(\v2\x0e.berth.v1.PoolR\x04pool\"\xa4\x03\n" +
 	"\x11UpdatePoolRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12$\n" +
 	"\brequired\x18\x02 \x01(\fB\x03\x80\x01\x01H\x00R\brequired\x88\x01\x01\x12'\n" +
 	"\n" +
-	"market_url\x18\x03 \x01(\tB\x03\x80\x01\x01H\x01R\tmarketUrl\x88\x01\x01B\v\n" +
+	"market_url\x18\x03 \x01(\tB\x03\x80\x01\x01H\x01R\tmarketUrl\x88\x01\x01\x12\x1f\n" +
+	"\bstrategy\x18\x04 \x01(\tH\x02R\bstrategy\x88\x01\x01\x121\n" +
+	"\x12default_cpu_millis\x18\x05 \x01(\x03H\x03R\x10defaultCpuMillis\x88\x01\x01\x125\n" +
+	"\x14default_memory_bytes\x18\x06 \x01(\x03H\x04R\x12defaultMemoryBytes\x88\x01\x01\x121\n" +
+	"\x12default_disk_bytes\x18\a \x01(\x03H\x05R\x10defaultDiskBytes\x88\x01\x01B\v\n" +
 	"\t_requiredB\r\n" +
-	"\v_market_url\"\x14\n" +
+	"\v_market_urlB\v\n" +
+	"\t_strategyB\x15\n" +
+	"\x13_default_cpu_millisB\x17\n" +
+	"\x15_default_memory_bytesB\x15\n" +
+	"\x13_default_disk_bytes\"\x14\n" +
 	"\x12UpdatePoolResponse\"&\n" +
 	"\x10PrunePoolRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"j\n" +

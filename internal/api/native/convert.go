@@ -26,6 +26,7 @@ func overrides(r *berthv1.SubmitJobRequest) flow.Overrides {
 		NoInit:       o.GetNoInit(),
 		Network:      model.NetworkMode(o.GetNetwork()),
 		Pool:         o.GetPool(),
+		Placement:    flow.Placement{Selector: o.GetSelector(), Node: o.GetNode(), NoQueue: o.GetNoQueue()},
 		Credentials:  credentials(r.GetCredentials()),
 		Secrets:      secretUses(o.GetSecrets()),
 		Publish:      publishedPorts(o.GetPublish()),
@@ -35,6 +36,9 @@ func overrides(r *berthv1.SubmitJobRequest) flow.Overrides {
 	}
 	for _, m := range o.GetMounts() {
 		result.Mounts = append(result.Mounts, mount(m))
+	}
+	if o != nil && o.Priority != nil {
+		result.Placement.Priority = new(int(o.GetPriority()))
 	}
 	if o != nil && o.Retries != nil {
 		result.Retries = new(int(o.GetRetries()))
@@ -71,7 +75,7 @@ func credentials(wire []*berthv1.RegistryCredential) []model.Credential {
 func wireJob(job model.Job) *berthv1.Job {
 	wire := &berthv1.Job{
 		Id: job.ID, Name: job.Name, Namespace: job.Namespace, Pool: job.Demand.Pool,
-		State: wireJobState(job.Phase), Reason: text(job.Reason),
+		State: wireJobState(job.Phase), Reason: text(job.Reason), Priority: int32(job.Priority),
 		Attempts: int32(len(job.Allocations)), Retries: int32(job.Retries), Node: job.Node,
 		BookedCpuMillis: job.Demand.Resources.MilliCPU, BookedMemoryBytes: job.Demand.Resources.Memory, BookedDiskBytes: job.Demand.Resources.Disk,
 		CreatedAt: timestamp(job.CreatedAt), StartedAt: timestamp(job.StartedAt), EndedAt: timestamp(job.EndedAt),
