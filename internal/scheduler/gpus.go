@@ -9,10 +9,6 @@ import (
 	"github.com/berth/berth/internal/model"
 )
 
-// reasonClaimed has no figures, so that a long queue is not rewritten each time
-// a job ends.
-const reasonClaimed = "waiting behind earlier jobs that need GPUs; see `berth job ls`"
-
 type card struct {
 	model.GPU
 	// size is the memory that the card counts as having.
@@ -75,61 +71,52 @@ func useful(cards []*card, d *model.GPUDemand) []*card {
 	return cards[slices.IndexFunc(cards, func(c *card) bool { return c.size+fromOthers >= d.VRAM }):]
 }
 
-// freeGPUs returns cards for a demand that the node can meet, or why it must wait.
-func (e *entry) freeGPUs(d *model.GPUDemand, claimed map[*card]bool) (ids []string, wait string) {
+func (e *entry) holder(c *card) (job string, taken bool) {
+	job, taken = e.holders[c.ID]
+	for i := 0; !taken && i < len(c.Aliases); i++ {
+		job, taken = e.holders[c.Aliases[i]]
+	}
+	return job, taken
+}
+
+// freeGPUs returns cards for a demand that the node can meet, leaving out so many of
+// the largest, or else how many that would do are free.
+func (e *entry) freeGPUs(d *model.GPUDemand, claimed int) ([]*card, miss) {
 	if d == nil {
-		return nil, ""
+		return nil, miss{}
 	}
-	n, candidates := count(e.cards, d), useful(e.cards, d)
-	free := slices.DeleteFunc(slices.Clone(candidates), func(c *card) bool {
+	candidates := useful(e.cards, d)
+	free := slices.DeleteFunc(slices.Clone(candidates[:max(len(candidates)-claimed, 0)]), func(c *card) bool {
 		_, taken := e.holder(c)
-		return taken || claimed[c]
+		return taken
 	})
-	for _, c := range choose(free, n, d.VRAM) {
-		ids = append(ids, c.ID)
+	if chosen := choose(free, count(e.cards, d), d.VRAM); chosen != nil {
+		return chosen, miss{}
 	}
-	switch {
-	case ids != nil:
-		return ids, ""
-	case slices.ContainsFunc(candidates, func(c *card) bool { return claimed[c] }):
-		return nil, reasonClaimed
-	}
-	asked := countGPUs(n)
-	if d.VRAM > 0 {
-		asked += " with " + model.FormatBytes(d.VRAM)
-	}
-	return nil, fmt.Sprintf("waiting for other jobs to give up GPUs: %s asked, %d free of the %d that would do; `berth server status` shows who has them",
-		asked, len(free), len(candidates))
+	return nil, miss{GPUsTaken, int64(len(free))}
 }
 
 // lackedGPUs says why the node could not meet a demand even if it were empty.
-func (e *entry) lackedGPUs(d *model.GPUDemand) string {
+func (e *entry) lackedGPUs(d *model.GPUDemand) miss {
 	if d == nil {
-		return ""
+		return miss{}
 	}
 	if len(e.cards) == 0 {
-		return "no node offers a GPU: " + describe(d) + " asked; `berth doctor` says what this machine lacks"
+		return miss{kind: NoGPU}
 	}
 	n := count(e.cards, d)
 	if n > len(e.cards) {
-		return fmt.Sprintf("no node has enough GPUs: %d asked, %d in all; stop the job and ask for fewer with --gpus", n, len(e.cards))
+		return miss{TooFewGPUs, int64(len(e.cards))}
 	}
 	if most := total(e.cards[len(e.cards)-n:]); most < d.VRAM {
-		if e.cards[0].size == 0 {
-			return fmt.Sprintf("no node is known to have enough VRAM: %s asked, and the memory of %s is unknown; see `berth doctor`",
-				model.FormatBytes(d.VRAM), e.cards[0].ID)
+		return miss{TooLittleVRAM, most}
+	}
+	if need, needed := oldestCUDA(d); needed {
+		if has, known := model.ParseCUDA(e.CUDA); !known || has.Compare(need) < 0 {
+			return miss{OldDriver, int64(has.Major<<16 | has.Minor)}
 		}
-		return fmt.Sprintf("no node has enough VRAM: %s asked, at most %s on %s; stop the job and ask for less with --vram",
-			model.FormatBytes(d.VRAM), model.FormatBytes(most), countGPUs(n))
 	}
-	need, needed := oldestCUDA(d)
-	switch has, known := model.ParseCUDA(e.CUDA); {
-	case needed && !known:
-		return fmt.Sprintf("no node is known to support CUDA %s: the driver's version is unknown; see `berth doctor`", need)
-	case needed && has.Compare(need) < 0:
-		return fmt.Sprintf("no node supports CUDA %s: the driver goes up to %s; upgrade it, or stop the job and change required_cuda", need, has)
-	}
-	return ""
+	return miss{}
 }
 
 // oldestCUDA returns the version that decides, as a newer driver runs older programs.

@@ -1,129 +1,224 @@
 package scheduler
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
 	"github.com/berth/berth/internal/model"
 )
 
-// A Fit is how near a node comes to meeting a demand.
-type Fit int
-
-// The fits, from worst to best.
 const (
-	// Unable means that no node is in the pool and can enforce the limits.
-	Unable Fit = iota
-	// TooLarge means that the demand would not fit even an empty node: it needs
-	// more or other hardware.
-	TooLarge
-	// AwaitsGPUs means that the demand fits once other work has given up its cards.
-	AwaitsGPUs
-	// Later means that the demand lacks only CPU or memory that other work has.
-	Later
-	// Now means that Placement.Node has room.
-	Now
+	// few nodes are looked at one by one.
+	few = 8
+	// imageWorth is how much more of a node may be booked, in a pool that spreads, for
+	// it still to be chosen because it holds the image.
+	imageWorth = 0.25
 )
 
-// A Placement is the answer to a demand.
+// A Request is work that needs a node.
+type Request struct {
+	// ID is that of the allocation's owner.
+	ID        string
+	Namespace string
+	Priority  int
+	Demand    model.Demand
+}
+
+// A Placement is a node that has room, and the cards there that meet the demand.
 type Placement struct {
-	Fit  Fit
 	Node string
-	// GPUs are the ids of the node's cards that meet the demand.
 	GPUs []string
-	// Reason explains any fit but Now.
-	Reason string
 }
 
-// Place finds a node for a demand, or says why the nearest one will not do. It
-// books nothing.
-func (x *Index) Place(d model.Demand) Placement { return x.NewLine().Place(d) }
-
-// A Line places demands in the order of their turn. One that awaits GPUs claims
-// every card that it could use, so that later ones cannot starve it. A Line is
-// good until its Index changes.
-type Line struct {
-	index   *Index
-	claimed map[*card]bool
+// A filter is all that a request asks of a node except amounts.
+type filter struct {
+	// demand's Resources do not count, and pin stands for its Node and Volumes.
+	demand *model.Demand
+	pin    pin
+	// traits and ports spell the demand out, to look views and lanes up by.
+	traits, ports string
+	// image, if set, must be on the node.
+	image string
+	// maxCards, unless zero, is what a quota leaves to a demand whose number of
+	// cards depends on the node.
+	maxCards int64
 }
 
-// NewLine returns a line in which nothing waits yet.
-func (x *Index) NewLine() *Line { return &Line{index: x} }
+func (x *Index) filter(r *Request) filter {
+	d := &r.Demand
+	f := filter{demand: d, pin: x.pin(r)}
+	for _, need := range d.Capabilities {
+		f.traits += string(need) + " "
+	}
+	if len(d.Selector) > 0 {
+		f.traits += fmt.Sprintf("%q", d.Selector) // in the order of its keys
+	}
+	if d.GPU != nil {
+		f.traits += fmt.Sprintf("%d %d %q", d.GPU.Count, d.GPU.VRAM, d.GPU.CUDA)
+	}
+	if len(d.HostPorts) > 0 {
+		f.ports = fmt.Sprint(d.HostPorts)
+	}
+	return f
+}
 
-// Place is Index.Place for the next demand in line.
-func (l *Line) Place(d model.Demand) Placement {
-	best := Placement{Fit: Unable}
-	var wanted []*card
-	for _, e := range l.index.nodes {
-		if e.Pool != d.Pool {
-			continue
-		}
-		p := e.place(d, l.claimed)
-		if p.Fit == Now {
-			return p
-		}
-		if p.Fit == AwaitsGPUs {
-			wanted = append(wanted, useful(e.cards, d.GPU)...)
-		}
-		if best.Reason == "" || p.Fit > best.Fit {
-			best = p
+// within narrows the filter to the nodes on which the demand takes no more cards than
+// an allowance has. That must have one.
+func (f filter) within(allowance model.Usage) filter {
+	if gpu := f.demand.GPU; gpu != nil && gpu.Count == 0 && gpu.VRAM > 0 && allowance.GPUs < unlimited/2 {
+		f.maxCards = allowance.GPUs
+	}
+	return f
+}
+
+// matches reports whether a node of the pool takes work of this kind, if it has room.
+func (f filter) matches(e *entry) bool {
+	if !e.TakesWork() || !f.pin.allows(e) || e.mismatch(f.demand).kind != "" {
+		return false
+	}
+	if _, holds := e.pool.tagged[tag{image: f.image}][e]; f.image != "" && !holds {
+		return false
+	}
+	return f.maxCards == 0 || int64(count(e.cards, f.demand.GPU)) <= f.maxCards
+}
+
+// candidates returns a small set that has all the nodes that match.
+func (p *pool) candidates(f filter) nodeSet {
+	best := p.tagged[tag{image: f.image}]
+	narrow := func(t tag) {
+		if set := p.tagged[t]; len(set) < len(best) {
+			best = set
 		}
 	}
-	if best.Reason == "" {
-		best.Reason = fmt.Sprintf("no node is in the pool %q; this machine is in %q", d.Pool, model.DefaultPool)
+	for label, value := range f.demand.Selector {
+		narrow(tag{label: label, value: value})
 	}
-	if l.claimed == nil && len(wanted) > 0 {
-		l.claimed = map[*card]bool{}
-	}
-	for _, c := range wanted {
-		l.claimed[c] = true
+	if f.demand.GPU != nil {
+		narrow(tag{gpu: true})
 	}
 	return best
 }
 
-func (e *entry) place(d model.Demand, claimed map[*card]bool) Placement {
-	if p, lacking := e.lackedCapability(d.Capabilities); lacking {
-		return p
+// search returns the node that a strategy likes best of those that match and have
+// room for r, or nil.
+func (x *Index) search(p *pool, f filter, r model.Resources, strategy model.Strategy) *entry {
+	fits := func(e *entry) bool { return f.matches(e) && e.admits(f.demand, r, e.claims(nil)) }
+	if f.pin.node != "" {
+		if e := x.nodes[f.pin.node]; e != nil && e.pool == p && fits(e) {
+			return e
+		}
+		return nil
 	}
-	if lack := e.lackedGPUs(d.GPU); lack != "" {
-		return Placement{Fit: TooLarge, Reason: lack}
+	candidates := p.candidates(f)
+	if len(candidates) > few {
+		return p.view(f, candidates).search(f.demand, r, strategy)
 	}
-	if !e.Capacity.Covers(d.Resources) {
-		return Placement{Fit: TooLarge, Reason: "no node is large enough: " + shortfall(d.Resources, e.Capacity, "in all") +
-			"; stop the job and ask for less (the limits of ops that run together add up)"}
-	}
-	if !e.TakesWork() {
-		return Placement{Fit: TooLarge, Reason: fmt.Sprintf("waiting for node %s, which is %s; see `berth node ls`", e.ID, e.State())}
-	}
-	cards, wait := e.freeGPUs(d.GPU, claimed)
-	if wait != "" {
-		return Placement{Fit: AwaitsGPUs, Reason: wait}
-	}
-	if free := e.Capacity.Sub(e.booked); !free.Covers(d.Resources) {
-		return Placement{Fit: Later, Reason: "waiting for other jobs to end: " + shortfall(d.Resources, free, "free")}
-	}
-	return Placement{Fit: Now, Node: e.ID, GPUs: cards}
-}
-
-// lackedCapability tells a limit that cannot be enforced, for which a job is
-// refused, from hardware, for which it waits.
-func (e *entry) lackedCapability(needs []model.Capability) (p Placement, lacking bool) {
-	for _, need := range needs {
-		switch {
-		case slices.Contains(e.Capabilities, need):
-		case need == model.CanSEVSNP || need == model.CanSEVGuest:
-			p, lacking = Placement{Fit: TooLarge, Reason: fmt.Sprintf(
-				"no node offers the trusted execution environment %s: stop the job, and drop trusted_execution_env if it may run unprotected", need)}, true
-		default:
-			return Placement{Reason: fmt.Sprintf("node %s cannot enforce a %s; drop the limit, or run `berth doctor` there for the remedy", e.ID, need)}, true
+	var best *entry
+	var bestRank int
+	for e := range candidates {
+		rank, _ := e.load(f.demand.GPU != nil)
+		if strategy == model.Pack {
+			rank = -rank
+		}
+		if (best == nil || cmp.Or(rank-bestRank, cmp.Compare(e.ID, best.ID)) < 0) && fits(e) {
+			best, bestRank = e, rank
 		}
 	}
-	return p, lacking
+	return best
 }
 
-func shortfall(asked, has model.Resources, state string) string {
-	if asked.Memory > has.Memory {
-		return fmt.Sprintf("%s of memory asked, %s %s", model.FormatBytes(asked.Memory), model.FormatBytes(max(has.Memory, 0)), state)
+// choose is search with a preference for the nodes that hold the image.
+func (x *Index) choose(p *pool, f filter) *entry {
+	d, strategy := f.demand, model.Spread
+	if p.settings != nil {
+		strategy = p.settings.Strategy
 	}
-	return fmt.Sprintf("%s CPUs asked, %s %s", model.FormatCPU(asked.MilliCPU), model.FormatCPU(max(has.MilliCPU, 0)), state)
+	best := x.search(p, f, d.Resources, strategy)
+	if best == nil || d.Image == "" || f.pin.node != "" {
+		return best
+	}
+	if _, holds := p.tagged[tag{image: d.Image}][best]; holds {
+		return best
+	}
+	f.image = d.Image
+	holder := x.search(p, f, d.Resources, strategy)
+	if holder == nil {
+		return best
+	}
+	bestLevel, _ := best.load(d.GPU != nil)
+	if level, _ := holder.load(d.GPU != nil); strategy == model.Pack || loadAt(level) <= loadAt(bestLevel)+imageWorth {
+		return holder
+	}
+	return best
+}
+
+// find returns a node on which a waiter could start now, or nil.
+func (x *Index) find(w *waiter) *entry {
+	allowance := w.pool.allowance(w.tenant, w)
+	if !covers(allowance, need(&w.Demand)) {
+		return nil
+	}
+	f := w.filter.within(allowance)
+	for _, h := range w.holds {
+		if e := h.node; f.matches(e) && e.admits(&w.Demand, w.Demand.Resources, e.claims(w)) {
+			return e
+		}
+	}
+	return x.choose(w.pool, f)
+}
+
+func (e *entry) placement(w *waiter) Placement {
+	p := Placement{Node: e.ID}
+	cards, _ := e.available(&w.Demand, e.claims(w))
+	for _, c := range cards {
+		p.GPUs = append(p.GPUs, c.ID)
+	}
+	return p
+}
+
+// Place finds room for a request, within its quota and outside what is kept for jobs
+// that wait. It books nothing, and takes no notice of whose turn it is.
+func (x *Index) Place(r Request) (Placement, bool) {
+	if !x.HasPool(r.Demand.Pool) {
+		return Placement{}, false
+	}
+	w := x.newWaiter(r)
+	if e := x.find(w); e != nil {
+		return e.placement(w), true
+	}
+	return Placement{}, false
+}
+
+// Plan is Place for several requests that must all have room together. It takes them
+// in order and never goes back, so the hardest should come first. A strategy that
+// has its own idea of the nodes names them in the demands.
+func (x *Index) Plan(batch []Request) (placements []Placement, ok bool) {
+	var homed []model.VolumeHome
+	allocation := func(i int) *model.Allocation {
+		r, p := &batch[i], placements[i]
+		return &model.Allocation{Owner: r.ID, Namespace: r.Namespace, Demand: r.Demand, Node: p.Node, GPUs: p.GPUs}
+	}
+	placements = slices.Grow(placements, len(batch))
+	for i, r := range batch {
+		p, found := x.Place(r)
+		if !found {
+			break
+		}
+		placements = append(placements, p)
+		x.charge(allocation(i), 1)
+		for _, home := range x.NewHomes(r, p.Node) {
+			x.homes[home.VolumeID], homed = home, append(homed, home)
+		}
+	}
+	for i := range placements {
+		x.charge(allocation(i), -1)
+	}
+	for _, home := range homed {
+		delete(x.homes, home.VolumeID)
+	}
+	if len(placements) < len(batch) {
+		return nil, false
+	}
+	return placements, true
 }

@@ -1,70 +1,203 @@
-// Package scheduler chooses nodes and cards for allocations. It keeps the books
-// of what each node has promised, does no I/O and reads no clock.
+// Package scheduler decides where allocations run and whose turn it is. It keeps the
+// books of nodes and namespaces, does no I/O and reads no clock.
+//
+// Nothing that it places overbooks a node, a card, a port or a quota. The cost of a
+// placement does not grow with the number of nodes (see view), nor that of a turn
+// with the number of jobs that wait (see lane). Only an explanation looks at every node.
 package scheduler
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/berth/berth/internal/model"
 )
 
-// An Index holds the nodes and their books. The zero value is empty.
+// What a job books of a resource that it does not limit, unless its pool says
+// otherwise, so that a flood of such jobs queues.
+const (
+	defaultMilliCPU = 50
+	defaultMemory   = 64 << 20
+)
+
+// An Index holds the nodes, the books and the queue. It is for one goroutine, even to read.
 type Index struct {
-	nodes []*entry // by id
+	nodes   map[string]*entry
+	pools   map[string]*pool
+	tenants map[string]*tenant
+	homes   map[model.VolumeID]model.VolumeHome
+
+	waiting map[string]*waiter
+	// mounting has the waiters that name each volume.
+	mounting map[model.VolumeID]map[*waiter]struct{}
+	// awake has the pools in which a job may be able to start.
+	awake []*pool
+	// ticks orders arrivals and turns.
+	ticks int64
 }
 
-type entry struct {
-	model.Node
-	// cards are the node's GPUs, smallest first.
-	cards  []*card
-	booked model.Resources
-	// holders has the job of each booked card, even of one that is no longer offered.
-	holders map[string]string
+// New returns an index with no node.
+func New() *Index {
+	return &Index{
+		nodes: map[string]*entry{}, pools: map[string]*pool{}, tenants: map[string]*tenant{},
+		homes:   map[model.VolumeID]model.VolumeHome{},
+		waiting: map[string]*waiter{}, mounting: map[model.VolumeID]map[*waiter]struct{}{},
+	}
+}
+
+// A pool is a group of nodes and the work that waits for them.
+type pool struct {
+	name string
+	// settings is nil until an operator has set the pool up.
+	settings *model.PoolSettings
+	capacity model.Usage
+	tagged   map[tag]nodeSet
+	// ports counts the bookings of each host port.
+	ports map[uint16]int
+	views map[viewKey]*view
+	// seats counts the members of all views, and uses the searches.
+	seats, uses int
+
+	shares map[string]*share
+	lanes  map[laneKey]*lane
+	// lanesFor has the lanes that are pinned to each node, and under "" the others.
+	lanesFor map[string][]*lane
+	awake    []*lane
+	isAwake  bool
+	// holds are in the order in which they were granted.
+	holds []*hold
+}
+
+func (x *Index) pool(name string) *pool {
+	p := x.pools[name]
+	if p == nil {
+		p = &pool{
+			name: name, tagged: map[tag]nodeSet{}, ports: map[uint16]int{}, views: map[viewKey]*view{},
+			shares: map[string]*share{}, lanes: map[laneKey]*lane{}, lanesFor: map[string][]*lane{},
+		}
+		x.pools[name] = p
+	}
+	return p
+}
+
+// SetPool sets a pool up, whether or not it has a node.
+func (x *Index) SetPool(settings model.PoolSettings) { x.pool(settings.Pool).settings = &settings }
+
+// Settings returns a pool's, with Berth's defaults for what is not set.
+func (x *Index) Settings(pool string) model.PoolSettings {
+	s := model.PoolSettings{Pool: pool}
+	if p := x.pools[pool]; p != nil && p.settings != nil {
+		s = *p.settings
+	}
+	s.Strategy = cmp.Or(s.Strategy, model.Spread)
+	s.Request.MilliCPU, s.Request.Memory = cmp.Or(s.Request.MilliCPU, defaultMilliCPU), cmp.Or(s.Request.Memory, defaultMemory)
+	return s
+}
+
+// HasPool reports whether a pool is the default one, has a node or has been set up.
+func (x *Index) HasPool(name string) bool {
+	p := x.pools[name]
+	return name == model.DefaultPool || p != nil && (p.settings != nil || len(p.nodes()) > 0)
+}
+
+// Pools returns the names of those that exist, in order.
+func (x *Index) Pools() []string {
+	names := append(slices.Collect(maps.Keys(x.pools)), model.DefaultPool)
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return !x.HasPool(name) })
 }
 
 // SetNode adds a node or updates it, keeping its books.
 func (x *Index) SetNode(node model.Node) {
-	i, found := x.find(node.ID)
-	if !found {
-		x.nodes = slices.Insert(x.nodes, i, &entry{holders: map[string]string{}})
+	e := x.nodes[node.ID]
+	if e == nil {
+		e = &entry{holders: map[string]string{}, ports: map[uint16]int{}}
+		x.nodes[node.ID] = e
+	} else {
+		e.pool.leave(e)
 	}
-	x.nodes[i].Node, x.nodes[i].cards = node, bySize(node.GPUs)
+	before := e.pool
+	e.Node, e.cards, e.pool = node, bySize(node.GPUs), x.pool(node.Pool)
+	if len(e.holds) > 0 {
+		x.lift(before, func(h *hold) bool { return h.node == e && (before != e.pool || !e.couldServe(h.waiter)) })
+	}
+	e.pool.enter(e)
+	x.wakeFor(e)
 }
 
 // RemoveNode forgets a node.
 func (x *Index) RemoveNode(id string) {
-	if i, found := x.find(id); found {
-		x.nodes = slices.Delete(x.nodes, i, i+1)
+	if e := x.nodes[id]; e != nil {
+		x.lift(e.pool, func(h *hold) bool { return h.node == e })
+		e.pool.leave(e)
+		delete(x.nodes, id)
 	}
 }
 
-// Book charges an allocation to its node.
+// Book charges an allocation to its node and its namespace.
 func (x *Index) Book(a model.Allocation) {
-	if i, found := x.find(a.Node); found {
-		e := x.nodes[i]
-		e.booked = e.booked.Add(a.Demand.Resources)
-		for _, id := range a.GPUs {
-			e.holders[id] = a.Owner
-		}
-	}
+	x.charge(&a, 1)
+	x.ticks++
+	x.pool(a.Demand.Pool).share(a.Namespace).served = x.ticks
 }
 
 // Refund undoes a Book.
 func (x *Index) Refund(a model.Allocation) {
-	if i, found := x.find(a.Node); found {
-		e := x.nodes[i]
-		e.booked = e.booked.Sub(a.Demand.Resources)
-		for _, id := range a.GPUs {
+	x.charge(&a, -1)
+	if e := x.nodes[a.Node]; e != nil {
+		x.wakeFor(e)
+	}
+	if t := x.tenant(a.Namespace); t.quota != (model.Quota{}) {
+		x.wakeTenant(t)
+	}
+}
+
+// charge books an allocation with sign 1, and refunds it with -1.
+func (x *Index) charge(a *model.Allocation, sign int64) {
+	r := a.Demand.Resources
+	amount := model.Usage{
+		Resources: model.Resources{MilliCPU: sign * r.MilliCPU, Memory: sign * r.Memory, Disk: sign * r.Disk},
+		GPUs:      sign * int64(len(a.GPUs)),
+	}
+	t, s := x.tenant(a.Namespace), x.pool(a.Demand.Pool).share(a.Namespace)
+	t.used, s.used = plus(t.used, amount), plus(s.used, amount)
+	for p := range t.holding { // their holds may have to sleep or wake
+		x.wakePool(p)
+	}
+	e := x.nodes[a.Node]
+	if e == nil {
+		return
+	}
+	e.booked = e.booked.Add(amount.Resources)
+	for _, id := range a.GPUs {
+		if sign > 0 {
+			e.holders[id] = a.Owner
+		} else {
 			delete(e.holders, id)
 		}
+	}
+	for _, port := range a.Demand.HostPorts {
+		tally(e.ports, port, int(sign))
+		tally(e.pool.ports, port, int(sign))
+	}
+	e.pool.refresh(e)
+	if len(e.holds) > 0 { // a hold keeps less while its cards or ports are taken
+		x.wakeFor(e)
+	}
+}
+
+// tally keeps no count of zero.
+func tally[K comparable](counts map[K]int, key K, n int) {
+	if counts[key] += n; counts[key] == 0 {
+		delete(counts, key)
 	}
 }
 
 // Booked returns what a node has promised.
 func (x *Index) Booked(node string) model.Resources {
-	if i, found := x.find(node); found {
-		return x.nodes[i].booked
+	if e := x.nodes[node]; e != nil {
+		return e.booked
 	}
 	return model.Resources{}
 }
@@ -73,24 +206,12 @@ func (x *Index) Booked(node string) model.Resources {
 // the card's present id.
 func (x *Index) Holders(node string) map[string]string {
 	holders := map[string]string{}
-	if i, found := x.find(node); found {
-		for _, c := range x.nodes[i].cards {
-			if job, taken := x.nodes[i].holder(c); taken {
+	if e := x.nodes[node]; e != nil {
+		for _, c := range e.cards {
+			if job, taken := e.holder(c); taken {
 				holders[c.ID] = job
 			}
 		}
 	}
 	return holders
-}
-
-func (e *entry) holder(c *card) (job string, taken bool) {
-	job, taken = e.holders[c.ID]
-	for i := 0; !taken && i < len(c.Aliases); i++ {
-		job, taken = e.holders[c.Aliases[i]]
-	}
-	return job, taken
-}
-
-func (x *Index) find(id string) (int, bool) {
-	return slices.BinarySearchFunc(x.nodes, id, func(e *entry, id string) int { return cmp.Compare(e.ID, id) })
 }

@@ -1,0 +1,178 @@
+package scheduler
+
+import (
+	"cmp"
+	"container/list"
+	"slices"
+
+	"github.com/berth/berth/internal/model"
+)
+
+// A lane has a namespace's waiters that ask the same of a node, amounts apart. It finds
+// the first that fits without looking at the others, and once none does it sleeps
+// until that may have changed. So a turn costs one search for each lane that is awake.
+type lane struct {
+	key     laneKey
+	pool    *pool
+	tenant  *tenant
+	filter  filter
+	classes map[classKey]*class
+	root    *class
+	// The lane is in pool.awake, and in tenant.starved.
+	isAwake, isStarved bool
+}
+
+type laneKey struct {
+	namespace, traits, ports string
+	pin                      pin
+}
+
+// A class has the waiters of a lane that only their arrival tells apart. Classes form
+// a treap in the order of their first waiters.
+type class struct {
+	classKey
+	waiters list.List
+	first   *waiter
+
+	left, right *class
+	weight      uint64
+	// least is the smallest request in the subtree, of each resource.
+	least model.Resources
+}
+
+type classKey struct {
+	priority  int
+	resources model.Resources
+}
+
+func (x *Index) enterLane(w *waiter) {
+	p, key := w.pool, laneKey{w.Namespace, w.filter.traits, w.filter.ports, w.filter.pin}
+	l := p.lanes[key]
+	if l == nil {
+		l = &lane{key: key, pool: p, tenant: w.tenant, filter: w.filter, classes: map[classKey]*class{}}
+		p.lanes[key], p.lanesFor[key.pin.node] = l, append(p.lanesFor[key.pin.node], l)
+	}
+	kind := classKey{w.Priority, w.Demand.Resources}
+	c := l.classes[kind]
+	if c == nil {
+		c = &class{classKey: kind, weight: scramble(uint64(w.arrival))}
+		l.classes[kind] = c
+	}
+	earlier := c.waiters.Back()
+	for earlier != nil && earlier.Value.(*waiter).arrival > w.arrival {
+		earlier = earlier.Prev()
+	}
+	if w.lane, w.class = l, c; earlier != nil {
+		w.place = c.waiters.InsertAfter(w, earlier)
+		return // it starts no sooner than the one before it
+	}
+	w.place = c.waiters.PushFront(w)
+	l.reorder(c)
+	x.wake(l)
+}
+
+func (x *Index) leaveLane(w *waiter) {
+	p, l, c := w.pool, w.lane, w.class
+	if len(w.holds) > 0 {
+		x.lift(p, func(h *hold) bool { return h.waiter == w })
+	}
+	if c.waiters.Remove(w.place); c.first == w {
+		l.reorder(c)
+	}
+	if l.root != nil {
+		return
+	}
+	node := l.key.pin.node
+	delete(p.lanes, l.key)
+	if p.lanesFor[node] = slices.DeleteFunc(p.lanesFor[node], func(o *lane) bool { return o == l }); len(p.lanesFor[node]) == 0 {
+		delete(p.lanesFor, node)
+	}
+}
+
+// reorder moves a class whose first waiter has changed.
+func (l *lane) reorder(c *class) {
+	if c.first != nil {
+		l.root = l.root.without(c)
+	}
+	if c.waiters.Len() == 0 {
+		delete(l.classes, c.classKey)
+		return
+	}
+	c.first, c.left, c.right = c.waiters.Front().Value.(*waiter), nil, nil
+	before, after := l.root.split(c.first)
+	l.root = join(join(before, c.summed()), after)
+}
+
+// inTurn orders the waiters of one namespace.
+func inTurn(a, b *waiter) int {
+	return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.arrival, b.arrival))
+}
+
+// find returns the first waiter whose resources fit. What is smaller than something
+// that fits must fit too.
+func (c *class) find(fits func(model.Resources) bool) *waiter {
+	if c == nil || !fits(c.least) {
+		return nil
+	}
+	if w := c.left.find(fits); w != nil {
+		return w
+	}
+	if c.resources == c.least || fits(c.resources) {
+		return c.first
+	}
+	return c.right.find(fits)
+}
+
+func (c *class) summed() *class {
+	c.least = c.resources
+	for _, child := range [...]*class{c.left, c.right} {
+		if child != nil {
+			a, b := c.least, child.least
+			c.least = model.Resources{MilliCPU: min(a.MilliCPU, b.MilliCPU), Memory: min(a.Memory, b.Memory), Disk: min(a.Disk, b.Disk)}
+		}
+	}
+	return c
+}
+
+func (c *class) split(at *waiter) (before, after *class) {
+	switch {
+	case c == nil:
+		return nil, nil
+	case inTurn(c.first, at) < 0:
+		c.right, after = c.right.split(at)
+		return c.summed(), after
+	}
+	before, c.left = c.left.split(at)
+	return before, c.summed()
+}
+
+func (c *class) without(gone *class) *class {
+	switch {
+	case c == gone:
+		return join(c.left, c.right)
+	case inTurn(gone.first, c.first) < 0:
+		c.left = c.left.without(gone)
+	default:
+		c.right = c.right.without(gone)
+	}
+	return c.summed()
+}
+
+func join(before, after *class) *class {
+	switch {
+	case before == nil || after == nil:
+		return cmp.Or(before, after)
+	case before.weight > after.weight:
+		before.right = join(before.right, after)
+		return before.summed()
+	}
+	after.left = join(before, after.left)
+	return after.summed()
+}
+
+// scramble stands in for the random numbers that balance a treap.
+func scramble(n uint64) uint64 {
+	const golden = 0x9e3779b97f4a7c15
+	n *= golden
+	return (n ^ n>>32) * golden
+}
