@@ -1,9 +1,6 @@
 package model
 
-import (
-	"slices"
-	"time"
-)
+import "time"
 
 // The namespace and the pool that work belongs to unless it names others.
 const (
@@ -109,11 +106,4 @@ type Demand struct {
 	Volumes []string `json:"volumes,omitempty"`
 	// Image is the canonical name of one that the node had better hold already.
 	Image string `json:"image,omitempty"`
-}
-
-// Equal reports whether two demands ask for the same.
-func (d Demand) Equal(o Demand) bool {
-	sameGPUs := d.GPU == o.GPU ||
-		d.GPU != nil && o.GPU != nil && d.GPU.Count == o.GPU.Count && d.GPU.VRAM == o.GPU.VRAM && slices.Equal(d.GPU.CUDA, o.GPU.CUDA)
-	return sameGPUs && d.Pool == o.Pool && d.Resources == o.Resources && slices.Equal(d.Capabilities, o.Capabilities)
 }

@@ -132,7 +132,9 @@ func (x *Index) firstIn(l *lane) *waiter {
 		return nil
 	}
 	f := l.filter.within(allowance)
-	return l.root.find(func(r model.Resources) bool { return allowance.Covers(r) && x.search(l.pool, f, r, model.Spread) != nil })
+	return l.root.find(func(r model.Resources) bool {
+		return allowance.Covers(r) && x.search(l.pool, f, r, model.Spread) != nil
+	})
 }
 
 // compare orders a pool's waiters. A priority counts only within a namespace, so

@@ -7,34 +7,26 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/control/ledger"
+	"github.com/berth/berth/internal/flow"
 	"github.com/berth/berth/internal/model"
-	"github.com/berth/berth/internal/scheduler"
-)
-
-// What a job books of a resource that it does not limit, so that a flood of
-// such jobs queues.
-const (
-	defaultMilliCPU = 50
-	defaultMemory   = 64 << 20
 )
 
 const (
-	reasonBehind  = "waiting behind earlier jobs; see `berth job ls`"
+	// reasonQueued is stored. A reader gets the scheduler's word in its place.
+	reasonQueued  = "waiting for its turn"
 	reasonStopped = "stopped on request"
 )
 
-func demand(plan *model.Plan, pool string) model.Demand {
-	request := plan.Request()
-	if request.MilliCPU == 0 {
-		request.MilliCPU = defaultMilliCPU
+// demand is what a job states. Its admission adds the defaults.
+func demand(compiled *flow.Compiled) model.Demand {
+	plan := &compiled.Plan
+	return model.Demand{
+		Pool: compiled.Pool, Resources: plan.Request(), Capabilities: plan.Needs(), GPU: plan.GPU, HostPorts: plan.HostPorts(),
+		Selector: compiled.Placement.Selector, Node: compiled.Placement.Node, Volumes: flow.NamedVolumes(plan), Image: flow.FirstImage(plan),
 	}
-	if request.Memory == 0 {
-		request.Memory = defaultMemory
-	}
-	return model.Demand{Pool: pool, Resources: request, Capabilities: plan.Needs(), GPU: plan.GPU, HostPorts: plan.HostPorts()}
 }
 
-// admit decides to take a job in: to queue it, unless no node could ever honour
+// admit decides to take a job in: to queue it, unless the scheduler refuses
 // it, or to have it await its definition.
 func admit(job model.Job, plan *model.Plan, routes []model.Route) ledger.Decision {
 	return func(s *ledger.State, now time.Time) (model.Changes, error) {
@@ -51,16 +43,15 @@ func admit(job model.Job, plan *model.Plan, routes []model.Route) ledger.Decisio
 		} else {
 			job.CreatedAt = now
 		}
-		job.Phase, job.Since, job.Reason = model.JobQueued, now, reasonBehind
-		switch placement := s.Index.Place(job.Demand); {
-		case placement.Fit == scheduler.Unable:
-			return model.Changes{}, model.Refuse(model.ErrConflict, errors.New(placement.Reason))
+		job.Phase, job.Since, job.Reason = model.JobQueued, now, reasonQueued
+		job.Demand = withDefaults(s, job)
+		switch why, refused := s.Index.Refuses(ledger.Request(job)); {
+		case refused:
+			return model.Changes{}, refuse(s, job, now, why)
 		case plan.Logistics.Send.Mode == model.TransferListen:
 			job.Phase, job.Reason = model.JobAwaiting, "waiting for its definition; give it with `berth job supply`"
 		case plan.Logistics.Send.Mode == model.TransferCall:
 			job.Phase, job.Reason = model.JobAwaiting, "fetching its definition"
-		case placement.Fit == scheduler.TooLarge:
-			job.Reason = placement.Reason
 		}
 		changes := record(job, now, event)
 		changes.Plans, changes.Routes = []model.OwnedPlan{{Owner: job.ID, Plan: plan}}, routes
@@ -80,7 +71,7 @@ func expire(seen model.Job) ledger.Decision {
 			return model.Changes{}, nil
 		}
 		job.Cause = model.CauseTimeout
-		return end(job, now, model.JobTimedOut, model.ExitCodeTimeout, fmt.Sprintf("gave up after %s: %s", job.QueueTimeout, job.Reason)), nil
+		return end(job, now, model.JobTimedOut, model.ExitCodeTimeout, fmt.Sprintf("gave up after %s: %s", job.QueueTimeout, whyWaiting(s, job))), nil
 	}
 }
 
@@ -176,7 +167,7 @@ func conclude(job model.Job, a model.Allocation, now time.Time) model.Changes {
 	if len(job.Allocations) > job.Retries || a.StoppedByOwner() {
 		return end(job, now, model.JobFailed, code, outcome.Reason)
 	}
-	job.Phase, job.Since, job.Cause, job.Reason = model.JobQueued, now, "", reasonBehind
+	job.Phase, job.Since, job.Cause, job.Reason = model.JobQueued, now, "", reasonQueued
 	return record(job, now, fmt.Sprintf("attempt %d failed: %s", len(job.Allocations), outcome.Reason))
 }
 

@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/control/nodes"
+	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/scheduler"
 )
@@ -40,7 +42,7 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 
 func (s *simulation) decide(decision ledger.Decision) {
 	changes, err := s.state.Decide(time.Unix(1, 0), decision, Control)
-	if err != nil {
+	if err != nil && !errors.Is(err, link.ErrStale) { // as a late report is told
 		s.Fatal(err)
 	}
 	for _, job := range changes.Jobs {

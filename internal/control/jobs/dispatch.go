@@ -1,6 +1,8 @@
 package jobs
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -10,40 +12,16 @@ import (
 	"github.com/berth/berth/internal/scheduler"
 )
 
-// dispatch starts the first job in the queue that may start, and brings the
-// reasons of those before it up to date. It passes a job that fits no node, and
-// one that awaits GPUs, whose cards the line keeps for it.
-func dispatch(s *ledger.State, now time.Time) (changes model.Changes) {
-	line := s.Index.NewLine()
-	var (
-		previous  model.Demand
-		placement scheduler.Placement
-		alike     int
-	)
-	for job := range s.Queue() {
-		if !job.Demand.Equal(previous) {
-			previous, alike = job.Demand, 0
-		}
-		// Long queues are of like jobs. The first may claim cards, and from the second on the answer is the same.
-		if alike++; alike <= 2 {
-			placement = line.Place(job.Demand)
-		}
-		if placement.Fit == scheduler.Now {
-			changes.Append(assign(job, placement, now))
-			break
-		}
-		if placement.Reason != job.Reason {
-			job.Reason = placement.Reason
-			changes.Jobs = append(changes.Jobs, job)
-		}
-		if placement.Fit == scheduler.Later {
-			break
-		}
+// dispatch starts the job whose turn it is, if any can start.
+func dispatch(s *ledger.State, now time.Time) model.Changes {
+	id, placement, ok := s.Index.Next()
+	if !ok {
+		return model.Changes{}
 	}
-	return changes
+	return assign(s, s.Jobs[id], placement, now)
 }
 
-func assign(job model.Job, placement scheduler.Placement, now time.Time) model.Changes {
+func assign(s *ledger.State, job model.Job, placement scheduler.Placement, now time.Time) model.Changes {
 	attempt, node := len(job.Allocations)+1, placement.Node
 	a := model.Allocation{
 		ID:         fmt.Sprintf("%s.%d", job.ID, attempt),
@@ -61,5 +39,83 @@ func assign(job model.Job, placement scheduler.Placement, now time.Time) model.C
 	}
 	changes := record(job, now, fmt.Sprintf("attempt %d placed on %s", attempt, node))
 	changes.Allocations = []model.Allocation{a}
+	for _, home := range s.Index.NewHomes(ledger.Request(job), node) {
+		home.CreatedAt = now
+		changes.VolumeHomes = append(changes.VolumeHomes, home)
+	}
 	return changes
+}
+
+// withDefaults completes a job's demand. Without a pool it takes that of the node
+// that it is tied to, and the pool says what it books of what it does not limit.
+func withDefaults(s *ledger.State, job model.Job) model.Demand {
+	d := job.Demand
+	if d.Pool == "" {
+		d.Pool = cmp.Or(s.Nodes[s.Index.Pinned(ledger.Request(job))].Pool, model.DefaultPool)
+	}
+	r, fallback := &d.Resources, s.Index.Settings(d.Pool).Request
+	r.MilliCPU, r.Memory, r.Disk = cmp.Or(r.MilliCPU, fallback.MilliCPU), cmp.Or(r.Memory, fallback.Memory), cmp.Or(r.Disk, fallback.Disk)
+	return d
+}
+
+// unqueued makes an admission start its job at once, or refuse it.
+func unqueued(admit ledger.Decision) ledger.Decision {
+	return func(s *ledger.State, now time.Time) (model.Changes, error) {
+		changes, err := admit(s, now)
+		if err != nil || len(changes.Jobs) == 0 || changes.Jobs[0].Phase != model.JobQueued {
+			return changes, err
+		}
+		job := changes.Jobs[0]
+		placement, ok := s.Index.Claim(ledger.Request(job))
+		if !ok {
+			return model.Changes{}, refuse(s, job, now, impatient(s.Index.Explain(ledger.Request(job))))
+		}
+		changes.Jobs = changes.Jobs[1:]
+		changes.Append(assign(s, job, placement, now))
+		return changes, nil
+	}
+}
+
+// impatient turns a wait into the refusal that was asked for in its place.
+func impatient(e scheduler.Explanation) scheduler.Explanation {
+	if e.Verdict == scheduler.Waits {
+		e.Advice = "it cannot start now, so try again later or let it wait, without --no-queue"
+	}
+	return e
+}
+
+// A refusal is the scheduler's, as an error.
+type refusal struct {
+	scheduler.Explanation
+	job model.Job
+}
+
+func (r refusal) Error() string { return r.Reason() }
+
+// refuse turns a job away, and leaves a record if its quota is the cause.
+func refuse(s *ledger.State, job model.Job, now time.Time, e scheduler.Explanation) error {
+	err := model.Refuse(model.ErrConflict, refusal{e, job})
+	if !e.OverQuota {
+		return err
+	}
+	return ledger.Recording(err, model.Changes{QuotaRefusals: []model.QuotaRefusal{{
+		ID: job.ID, Namespace: job.Namespace, At: now,
+		Requested: e.Need, Used: s.Used(job.Namespace), Quota: s.Namespaces[job.Namespace].Quota, Message: e.Summary,
+	}}})
+}
+
+// pinToHost ties a job that mounts a path of the server's machine to the node there.
+func pinToHost(d *model.Demand, plan *model.Plan, own string) error {
+	switch {
+	case !slices.ContainsFunc(plan.Mounts, func(m model.Mount) bool { return m.Kind == model.MountHost }):
+		return nil
+	case own == "":
+		return model.Refuse(model.ErrConflict,
+			errors.New("--mount gives a path on the server's machine, and the server runs no jobs (--no-node); use --copy or --volume"))
+	case d.Node != "" && d.Node != own:
+		return model.Refuse(model.ErrConflict,
+			fmt.Errorf("--mount gives a path on the server's machine, so the job must run on node %s and not on %s; use --copy or --volume", own, d.Node))
+	}
+	d.Node = own
+	return nil
 }

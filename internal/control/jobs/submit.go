@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/berth/berth/internal/control/idempotency"
+	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/flow"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/jobspec"
@@ -106,10 +107,24 @@ func (s *Service) replaceStub(ctx context.Context, job model.Job, definition []b
 }
 
 func (s *Service) admit(ctx context.Context, job model.Job, compiled flow.Compiled, ticket idempotency.Ticket) error {
+	decision, err := s.admission(job, compiled)
+	if err != nil {
+		return err
+	}
+	if compiled.Placement.NoQueue {
+		decision = unqueued(decision)
+	}
+	return s.Ledger.Commit(ctx, ticket.Record(decision, job.ID, compiled.Warnings))
+}
+
+func (s *Service) admission(job model.Job, compiled flow.Compiled) (ledger.Decision, error) {
 	plan := &compiled.Plan
 	plan.EndpointKey = model.Secret(cryptorand.Text())
-	job.Demand, job.Retries = demand(plan, cmp.Or(compiled.Pool, model.DefaultPool)), compiled.Retries
-	return s.Ledger.Commit(ctx, ticket.Record(permitted(job, plan, admit(job, plan, flow.Routes(plan, job.ID))), job.ID, compiled.Warnings))
+	job.Demand, job.Retries, job.Priority = demand(&compiled), compiled.Retries, *compiled.Placement.Priority
+	if err := pinToHost(&job.Demand, plan, s.Nodes.Own); err != nil {
+		return nil, err
+	}
+	return permitted(job, plan, admit(job, plan, flow.Routes(plan, job.ID))), nil
 }
 
 func (s *Service) compile(sub Submission) (flow.Compiled, error) {

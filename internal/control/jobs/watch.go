@@ -94,10 +94,8 @@ func (s *Service) watch(ctx context.Context, id string, attempt int) iter.Seq2[*
 			if !yield(v, nil) || v.Job.Phase.Ended() {
 				return
 			}
-			select {
-			case <-changed:
-			case <-ctx.Done():
-				yield(nil, ctx.Err())
+			if err := s.awaitNews(ctx, v.Job, changed); err != nil {
+				yield(nil, err)
 				return
 			}
 		}
@@ -119,6 +117,9 @@ func (s *Service) refresh(ctx context.Context, v *View, attempt int) error {
 	job, err := s.Store.Job(ctx, v.Job.ID)
 	if err != nil {
 		return deleted(v.Job.ID, err)
+	}
+	if err := s.FillReasons(ctx, &job); err != nil {
+		return err
 	}
 	if v.Plan.Overrides != nil && job.Phase != model.JobAwaiting { // the stub may have been replaced
 		if v.Plan, err = s.Nodes.Plan(ctx, job.ID); err != nil {

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"errors"
 	"time"
 
 	"github.com/berth/berth/internal/model"
@@ -13,12 +14,25 @@ type Decision func(s *State, now time.Time) (model.Changes, error)
 // without I/O. It is shown its own changes too, until it has no more.
 type Controller func(s *State, now time.Time, applied model.Changes) model.Changes
 
+// Recording returns an error for a Decision that refuses, and leaves a record of
+// that: the record is committed, and no controller sees it.
+func Recording(err error, record model.Changes) error { return recorded{err, record} }
+
+type recorded struct {
+	error
+	record model.Changes
+}
+
+func (r recorded) Unwrap() error { return r.error }
+
 // Decide applies a decision, and all that the controllers make of it, to the
 // state. It returns the changes that must be committed as one.
 func (s *State) Decide(now time.Time, decision Decision, controllers ...Controller) (model.Changes, error) {
 	step, err := decision(s, now)
 	if err != nil {
-		return model.Changes{}, err
+		refusal, _ := errors.AsType[recorded](err)
+		s.Apply(refusal.record)
+		return refusal.record, err
 	}
 	s.Apply(step)
 	var all model.Changes

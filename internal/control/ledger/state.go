@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"container/list"
 	"iter"
 	"maps"
 	"slices"
@@ -22,13 +21,11 @@ type State struct {
 	Jobs map[string]model.Job
 	// Allocations holds the allocations that are not released.
 	Allocations map[string]model.Allocation
-	// Index has the books: the demands and the cards of Allocations, by node.
-	Index scheduler.Index
+	// Index has the queue and the books of Allocations. Asking it whose turn it is moves
+	// its holds on, which are not stored.
+	Index *scheduler.Index
 
-	used   map[string]model.Usage         // by namespace
 	onNode map[string]map[string]struct{} // the ids in Allocations, by node
-	queue  list.List                      // of job ids
-	queued map[string]*list.Element
 }
 
 // NewState returns an empty state.
@@ -36,21 +33,21 @@ func NewState() *State {
 	return &State{
 		Nodes:       map[string]model.Node{},
 		Namespaces:  map[string]model.Namespace{},
-		used:        map[string]model.Usage{},
 		Secrets:     Secrets{},
 		JoinTokens:  map[string]model.JoinToken{},
 		onNode:      map[string]map[string]struct{}{},
 		Jobs:        map[string]model.Job{},
 		Allocations: map[string]model.Allocation{},
-		queued:      map[string]*list.Element{},
+		Index:       scheduler.New(),
 	}
 }
 
-// Queue yields the queued jobs in the order in which they were queued.
+// Queue yields the queued jobs in the order in which they were queued. It sorts
+// them all, so it is not for decisions.
 func (s *State) Queue() iter.Seq[model.Job] {
 	return func(yield func(model.Job) bool) {
-		for e := s.queue.Front(); e != nil; e = e.Next() {
-			if !yield(s.Jobs[e.Value.(string)]) {
+		for _, id := range s.Index.Waiting() {
+			if !yield(s.Jobs[id]) {
 				return
 			}
 		}
@@ -58,7 +55,7 @@ func (s *State) Queue() iter.Seq[model.Job] {
 }
 
 // Used returns the sum of a namespace's unreleased allocations.
-func (s *State) Used(namespace string) model.Usage { return s.used[namespace] }
+func (s *State) Used(namespace string) model.Usage { return s.Index.Used(namespace) }
 
 // OnNode returns a node's unreleased allocations, by id.
 func (s *State) OnNode(node string) []model.Allocation {
@@ -79,23 +76,13 @@ func (s *State) Apply(c model.Changes) {
 		s.applyJob(job)
 	}
 	for _, a := range c.Allocations {
-		if old, ok := s.Allocations[a.ID]; ok {
-			s.Index.Refund(old)
-			used := s.used[a.Namespace]
-			s.used[a.Namespace] = model.Usage{Resources: used.Sub(old.Demand.Resources), GPUs: used.GPUs - int64(len(old.GPUs))}
-			delete(s.Allocations, a.ID)
-			delete(s.onNode[a.Node], a.ID)
-		}
-		if a.Status.Phase != model.AllocationReleased {
-			s.Index.Book(a)
-			used := s.used[a.Namespace]
-			s.used[a.Namespace] = model.Usage{Resources: used.Add(a.Demand.Resources), GPUs: used.GPUs + int64(len(a.GPUs))}
-			s.Allocations[a.ID] = a
-			if s.onNode[a.Node] == nil {
-				s.onNode[a.Node] = map[string]struct{}{}
-			}
-			s.onNode[a.Node][a.ID] = struct{}{}
-		}
+		s.applyAllocation(a)
+	}
+	for _, settings := range c.PoolSettings {
+		s.Index.SetPool(settings)
+	}
+	for _, home := range c.VolumeHomes {
+		s.Index.SetHome(home)
 	}
 	for _, id := range c.DeletedNodes {
 		delete(s.Nodes, id)
@@ -104,6 +91,7 @@ func (s *State) Apply(c model.Changes) {
 	}
 	for _, namespace := range c.Namespaces {
 		s.Namespaces[namespace.Name] = namespace
+		s.Index.SetQuota(namespace.Name, namespace.Quota)
 	}
 	s.Secrets.apply(c)
 	for _, token := range c.JoinTokens {
@@ -120,12 +108,38 @@ func (s *State) applyJob(job model.Job) {
 	} else {
 		s.Jobs[job.ID] = job
 	}
-	place, isQueued := s.queued[job.ID]
-	switch {
-	case job.Phase == model.JobQueued && !isQueued:
-		s.queued[job.ID] = s.queue.PushBack(job.ID)
-	case job.Phase != model.JobQueued && isQueued:
-		s.queue.Remove(place)
-		delete(s.queued, job.ID)
+	if job.Phase == model.JobQueued {
+		s.Index.Enqueue(Request(job))
+	} else {
+		s.Index.Dequeue(job.ID)
 	}
+}
+
+// Request is what a job asks of the scheduler.
+func Request(job model.Job) scheduler.Request {
+	return scheduler.Request{ID: job.ID, Namespace: job.Namespace, Priority: job.Priority, Demand: job.Demand}
+}
+
+func (s *State) applyAllocation(a model.Allocation) {
+	old, wasLive := s.Allocations[a.ID]
+	live := a.Status.Phase != model.AllocationReleased
+	// Most changes are reports, which must not have the queue looked at.
+	same := wasLive && live && old.Demand.Resources == a.Demand.Resources &&
+		slices.Equal(old.GPUs, a.GPUs) && slices.Equal(old.Demand.HostPorts, a.Demand.HostPorts)
+	if wasLive && !same {
+		s.Index.Refund(old)
+	}
+	if !live {
+		delete(s.Allocations, a.ID)
+		delete(s.onNode[a.Node], a.ID)
+		return
+	}
+	if s.Allocations[a.ID] = a; same {
+		return
+	}
+	s.Index.Book(a)
+	if s.onNode[a.Node] == nil {
+		s.onNode[a.Node] = map[string]struct{}{}
+	}
+	s.onNode[a.Node][a.ID] = struct{}{}
 }
