@@ -45,10 +45,15 @@ func pass(rivals []*waiter) {
 }
 
 // due reports whether a waiter gets a hold sooner than be passed by another. Nobody
-// passes for a card or a port, of which there are few, or from a lower priority.
+// passes for a card or a port, of which there are few, from a lower priority, or from a
+// namespace that has more of the pool than the waiter's would have with it.
 func (w *waiter) due(passer *waiter) bool {
-	urgent := w.Demand.GPU != nil || len(w.Demand.HostPorts) > 0 || w.tenant == passer.tenant && w.Priority > passer.Priority
-	return urgent && len(w.holds) == 0 && w.pool.compare(w, passer) < 0 || w.passed>>len(w.holds) >= Patience
+	p, urgent := w.pool, w.Priority > passer.Priority
+	if w.tenant != passer.tenant {
+		urgent = p.dominant(plus(w.share.used, need(&w.Demand))) <= p.dominant(passer.share.used)
+	}
+	urgent = urgent || w.Demand.GPU != nil || len(w.Demand.HostPorts) > 0
+	return urgent && len(w.holds) == 0 && p.compare(w, passer) < 0 || w.passed>>len(w.holds) >= Patience
 }
 
 func (w *waiter) holdsNode(e *entry) bool {

@@ -147,7 +147,8 @@ func (p *pool) byShare(a, b *waiter) int {
 	if a.share == b.share {
 		return 0
 	}
-	return cmp.Or(cmp.Compare(p.dominant(a.share), p.dominant(b.share)), cmp.Compare(a.share.served, b.share.served), cmp.Compare(a.Namespace, b.Namespace))
+	return cmp.Or(cmp.Compare(p.dominant(a.share.used), p.dominant(b.share.used)),
+		cmp.Compare(a.share.served, b.share.served), cmp.Compare(a.Namespace, b.Namespace))
 }
 
 // Claim gives a request that is not in the queue its turn at once, if it could start

@@ -106,10 +106,10 @@ func (p *pool) share(namespace string) *share {
 	return s
 }
 
-// dominant returns the largest part that a share has of any of the pool's resources.
-func (p *pool) dominant(s *share) float64 {
-	parts := fractions(s.used.Resources, p.capacity.Resources)
-	return max(slices.Max(parts[:]), fraction(s.used.GPUs, p.capacity.GPUs))
+// dominant returns the largest part that a usage has of any of the pool's resources.
+func (p *pool) dominant(u model.Usage) float64 {
+	parts := fractions(u.Resources, p.capacity.Resources)
+	return max(slices.Max(parts[:]), fraction(u.GPUs, p.capacity.GPUs))
 }
 
 func plus(a, b model.Usage) model.Usage {

@@ -14,7 +14,6 @@ import (
 	"github.com/berth/berth/internal/control/nodes"
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
-	"github.com/berth/berth/internal/scheduler"
 )
 
 // A simulation drives the controller with one node, and checks every change.
@@ -33,7 +32,7 @@ type simulation struct {
 
 func newSimulation(t *testing.T, seed uint64) *simulation {
 	s := &simulation{
-		T: t, random: rand.New(rand.NewPCG(seed, 0)), capacity: model.Resources{MilliCPU: 4, Memory: 4},
+		T: t, random: rand.New(rand.NewPCG(seed, 0)), capacity: model.Resources{MilliCPU: 4000, Memory: 4 << 30},
 		state: ledger.NewState(), jobs: map[string]model.Job{},
 	}
 	s.decide(nodes.Register(model.Node{ID: "n", Machine: model.Machine{Capacity: s.capacity}}, time.Minute))
@@ -64,7 +63,7 @@ func (s *simulation) decide(decision ledger.Decision) {
 	if booked := s.state.Index.Booked("n"); booked != sum || !s.capacity.Covers(booked) {
 		s.Fatalf("%+v are booked of %+v, and the allocations need %+v", booked, s.capacity, sum)
 	}
-	if len(s.queue) > 0 && s.state.Index.Place(s.jobs[s.queue[0]].Demand).Fit == scheduler.Now {
+	if len(s.queue) > 0 && s.capacity.Sub(sum).Covers(s.jobs[s.queue[0]].Demand.Resources) {
 		s.Fatalf("%s waits although it has room", s.queue[0])
 	}
 }
@@ -85,7 +84,9 @@ func (s *simulation) checkJob(before, job model.Job) {
 		if s.capacity.Covers(job.Demand.Resources) {
 			s.queue = append(s.queue, job.ID)
 		}
-	case job.Phase == model.JobRunning && slices.Index(s.queue, job.ID) != 0:
+	case job.Phase == model.JobRunning && slices.ContainsFunc(s.queue[:slices.Index(s.queue, job.ID)], func(id string) bool {
+		return job.Demand.Resources.Covers(s.jobs[id].Demand.Resources) // only a job that is larger in some way is passed
+	}):
 		s.Fatalf("%s was started out of turn in %v", job.ID, s.queue)
 	default:
 		s.queue = slices.DeleteFunc(s.queue, func(id string) bool { return id == job.ID })
@@ -114,7 +115,7 @@ func (s *simulation) progress(a *model.Allocation) model.Report {
 func (s *simulation) step() {
 	switch n := s.random.IntN(10); {
 	case n < 2:
-		s.submit(model.Resources{MilliCPU: 1 + s.random.Int64N(3), Memory: 1 + s.random.Int64N(5)}, s.random.IntN(3))
+		s.submit(model.Resources{MilliCPU: (1 + s.random.Int64N(3)) * 1000, Memory: (1 + s.random.Int64N(5)) << 30}, s.random.IntN(3))
 	case n < 3:
 		s.decide(stop(fmt.Sprint("job", s.random.IntN(len(s.jobs)+1)), model.Want(1+s.random.IntN(2))))
 	case n < 7 && len(s.allocations) > 0:

@@ -34,7 +34,7 @@ func newGPUHost(t *testing.T) *gpuHost {
 
 // register offers the first n cards. A card's number is the end of both its names.
 func (h *gpuHost) register(name, alias string, n int) {
-	node := model.Node{ID: "n", Machine: model.Machine{Capacity: model.Resources{Memory: hostMemory}}}
+	node := model.Node{ID: "n", Machine: model.Machine{Capacity: model.Resources{MilliCPU: 64_000, Memory: hostMemory << 30}}}
 	for i := range n {
 		node.GPUs = append(node.GPUs, model.GPU{ID: fmt.Sprint(name, i), Aliases: []string{fmt.Sprint(alias, i)}, VRAM: int64(i+1) << 30})
 	}
@@ -60,15 +60,16 @@ func (h *gpuHost) decide(decision ledger.Decision) {
 		}
 	}
 	for job := range h.state.Queue() {
-		if job.Reason == "" {
+		if why := h.state.Index.Why(job.ID)[job.ID]; why.Summary == "" || strings.Contains(why.Summary, "has room") {
 			h.Fatalf("%s waits without a reason", job.ID)
 		}
 	}
 }
 
+// submit takes memory in GiB.
 func (h *gpuHost) submit(memory int64, gpu *model.GPUDemand) string {
 	h.jobs++
-	job := model.Job{ID: fmt.Sprint("job", h.jobs), Retries: 1, Demand: model.Demand{Resources: model.Resources{Memory: memory}, GPU: gpu}}
+	job := model.Job{ID: fmt.Sprint("job", h.jobs), Retries: 1, Demand: model.Demand{Resources: model.Resources{Memory: memory << 30}, GPU: gpu}}
 	h.decide(admit(job, &model.Plan{}, nil))
 	return job.ID
 }
@@ -98,7 +99,8 @@ func (h *gpuHost) restart() {
 // expect wants a job to run, or to wait with this in its reason.
 func (h *gpuHost) expect(id, reason string) {
 	h.Helper()
-	if job := h.state.Jobs[id]; (job.Phase == model.JobRunning) != (reason == "") || !strings.Contains(job.Reason, reason) {
+	job := h.state.Jobs[id]
+	if job.Reason = whyWaiting(h.state, job); (job.Phase == model.JobRunning) != (reason == "") || !strings.Contains(job.Reason, reason) {
 		h.Errorf("%s is %s (%q), want %q", id, job.Phase, job.Reason, reason)
 	}
 }
@@ -111,16 +113,16 @@ func TestJobThatAwaitsGPUsIsPassedButNotStarved(t *testing.T) {
 	plain := h.submit(3, nil)
 	h.expect(all, "4 GPUs asked, 3 free")
 	for _, id := range behind {
-		h.expect(id, "behind earlier jobs that need GPUs")
+		h.expect(id, "keeping room for job "+all)
 	}
 	h.expect(plain, "")
 
 	h.advance(first+".1", 0)
 	h.expect(all, "3 free") // the container may still be there
 	h.advance(first+".1", 0)
-	h.expect(all, "of memory asked")
+	h.expect(all, "too little memory (6 GiB asked, 5 free)")
 	late := h.submit(1, nil)
-	h.expect(late, "behind earlier jobs")
+	h.expect(late, "keeping room for job "+all)
 
 	h.release(plain)
 	h.expect(all, "")

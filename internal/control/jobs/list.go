@@ -56,7 +56,14 @@ func (s *Service) List(ctx context.Context, q Query) (page Page, err error) {
 		last := page.Jobs[q.Size-1]
 		page.Next = fmt.Sprintf("%d/%d/%s", page.Revision, last.CreatedAt.UnixNano(), last.ID)
 	}
-	return page, err
+	if err != nil {
+		return Page{}, err
+	}
+	listed := make([]*model.Job, len(page.Jobs))
+	for i := range listed {
+		listed[i] = &page.Jobs[i]
+	}
+	return page, s.FillReasons(ctx, listed...)
 }
 
 func checkName(name string) error {

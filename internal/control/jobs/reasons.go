@@ -11,7 +11,7 @@ import (
 
 const (
 	// reasonsAtOnce bounds how long a list keeps the ledger from other work.
-	reasonsAtOnce = 100
+	reasonsAtOnce = 25
 	// reasonLife is how long a watcher goes without a new look at why a job is queued.
 	// That changes with the cluster, and not with the job.
 	reasonLife = 2 * time.Second
