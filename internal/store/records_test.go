@@ -1,0 +1,109 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/berth/berth/internal/model"
+)
+
+// got returns a function that takes a read's results and fails the test for an error.
+func got[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		must(t, err)
+		return value
+	}
+}
+
+func wantNotFound[T any](_ T, err error) func(*testing.T) {
+	return func(t *testing.T) {
+		t.Helper()
+		if !errors.Is(err, model.ErrNotFound) {
+			t.Errorf("the read gave %v, want ErrNotFound", err)
+		}
+	}
+}
+
+func TestEachKindOfRecordIsReadBackUntilItIsDeleted(t *testing.T) {
+	s, ctx, c := open(t, t.TempDir()), t.Context(), wholeJob(1, 1)
+	job := c.Jobs[0]
+	c.Routes = []model.Route{{Endpoint: "web", Job: job.ID, Task: 1, Port: 65535}}
+	c.Pools, c.Nodes, c.JoinTokens = []model.Pool{{Name: "gpu"}}, []model.Node{{ID: "n"}}, []model.JoinToken{{ID: "j"}}
+	c.Tokens, c.Namespaces = []model.Token{{ID: "t"}}, []model.Namespace{{Name: "team"}}
+	c.QuotaRefusals = []model.QuotaRefusal{{ID: "q", Namespace: "team", At: time.Unix(1, 0)}}
+	must(t, s.Commit(ctx, c))
+	equal(t, "route", c.Routes[0], got(s.Route(ctx, "WEB"))(t))
+	equal(t, "pool", c.Pools[0], got(s.Pool(ctx, "gpu"))(t))
+	equal(t, "token", c.Tokens[0], got(s.Token(ctx, "t"))(t))
+	equal(t, "allocation", c.Allocations[0], got(s.Allocation(ctx, c.Allocations[0].ID))(t))
+	equal(t, "jobs by prefix", c.Jobs, got(s.JobsByPrefix(ctx, "", job.ID[:4], 2))(t))
+	equal(t, "another namespace's", nil, got(s.JobsByPrefix(ctx, "other", job.ID[:4], 2))(t))
+	live := got(s.Live(ctx))(t)
+	equal(t, "namespaces", c.Namespaces, live.Namespaces)
+	equal(t, "join tokens", c.JoinTokens, live.JoinTokens)
+
+	must(t, s.Commit(ctx, model.Changes{DeletedJobs: []string{job.ID}, DeletedTokens: []string{"t"}, DeletedNodes: []string{"n"}, DeletedJoinTokens: []string{"j"}}))
+	wantNotFound(s.Route(ctx, "web"))(t)
+	wantNotFound(s.Token(ctx, "t"))(t)
+	equal(t, "live", model.Changes{Namespaces: c.Namespaces}, got(s.Live(ctx))(t))
+}
+
+func TestKeyIsMadeOnce(t *testing.T) {
+	dir := t.TempDir()
+	for _, made := range []string{"first", "second"} {
+		key := got(open(t, dir).Key(t.Context(), "k", func() ([]byte, error) { return []byte(made), nil }))(t)
+		equal(t, "key", "first", string(key))
+	}
+}
+
+func TestTextIsOrderedByItsBytes(t *testing.T) {
+	s, ids := open(t, t.TempDir()), []string{"B", "Z", "_", "a", "a-c", "ab", "é"}
+	var want []model.Token
+	for _, id := range ids {
+		want = append(want, model.Token{ID: id})
+	}
+	backward := slices.Clone(want)
+	slices.Reverse(backward)
+	must(t, s.Commit(t.Context(), model.Changes{Tokens: backward}))
+	equal(t, "tokens", want, got(s.Tokens(t.Context()))(t))
+}
+
+func TestAnyBytesMayBeCommittedAndSought(t *testing.T) {
+	s, ctx, job := open(t, t.TempDir()), t.Context(), wholeJob(1, 1)
+	job.Jobs[0].Reason, job.Events[0].Message = "a\x00b", "a\x00b\xffc"
+	must(t, s.Commit(ctx, job))
+	equal(t, "job", job.Jobs[0], got(s.Job(ctx, job.Jobs[0].ID))(t))
+	equal(t, "message", "a\uFFFDb\uFFFDc", got(s.Events(ctx, job.Jobs[0].ID))(t)[0].Message)
+	wantNotFound(s.Job(ctx, "\x00\xff"))(t)
+}
+
+func TestLastWriteOfAGroupCounts(t *testing.T) {
+	s, ctx := open(t, t.TempDir()), t.Context()
+	var group, last model.Changes
+	for round := range 3 {
+		last = model.Changes{}
+		for i := range 2*rowsAtOnce + 3 {
+			c := wholeJob(int64(i), 1)
+			c.Jobs[0].Reason, c.Allocations[0].Generation, c.Tasks[0].Tasks[1].Reason = fmt.Sprint(round), int64(round), fmt.Sprint(round)
+			c.Nodes = []model.Node{{ID: fmt.Sprint(i), Pool: fmt.Sprint(round)}}
+			last.Append(c)
+		}
+		group.Append(last)
+	}
+	must(t, s.Commit(ctx, group))
+	live := got(s.Live(ctx))(t)
+	equal(t, "jobs", last.Jobs, live.Jobs)
+	equal(t, "nodes of the last round", len(last.Nodes), len(slices.DeleteFunc(live.Nodes, func(n model.Node) bool { return n.Pool != "2" })))
+	for i, a := range last.Allocations {
+		equal(t, "allocation", a, got(s.Allocation(ctx, a.ID))(t))
+		equal(t, "events", 6, len(got(s.Events(ctx, a.Owner))(t)))
+		tasks, _, err := s.Tasks(ctx, a.ID, 0)
+		must(t, err)
+		slices.SortFunc(tasks, func(a, b model.TaskState) int { return a.Index - b.Index })
+		equal(t, "tasks", last.Tasks[i].Tasks, tasks)
+	}
+}
