@@ -28,6 +28,7 @@ import (
 	"github.com/berth/berth/internal/control/pools"
 	"github.com/berth/berth/internal/control/secrets"
 	"github.com/berth/berth/internal/gateway"
+	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/link/remote"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/agent"
@@ -46,6 +47,7 @@ type server struct {
 	undo []func() error
 
 	listeners listeners
+	addresses link.Addresses
 	outbound  *outbound.Policy
 	node      *agent.Agent
 	store     *store.Store
@@ -59,15 +61,12 @@ func (machine) Serve(ctx context.Context, config cli.ServerConfig) (err error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	s := &server{config: config, log: newLog(), stop: stop}
-	defer func() {
-		for _, undo := range slices.Backward(s.undo) {
-			err = errors.Join(err, undo())
-		}
-	}()
-	for _, start := range []func(context.Context) error{s.openMachine, s.startControl, s.startNode, s.startControllers, s.startListeners} {
-		if err := start(ctx); err != nil {
-			return err
-		}
+	defer func() { err = errors.Join(err, s.undoAll()) }()
+	if config.Database != "" {
+		return s.serveAsPeer(ctx)
+	}
+	if err := startAll(ctx, s.openMachine, s.openStore, s.startControl, s.startNode, s.startControllers, s.startListeners); err != nil {
+		return err
 	}
 	socket, err := config.Listen()
 	if err != nil {
@@ -76,6 +75,22 @@ func (machine) Serve(ctx context.Context, config cli.ServerConfig) (err error) {
 	s.log.Info("serving", "url", config.URL, "version", version, "pid", os.Getpid())
 	defer s.log.Info("stopping")
 	return native.Serve(ctx, socket, s.api)
+}
+
+func startAll(ctx context.Context, parts ...func(context.Context) error) error {
+	for _, start := range parts {
+		if err := start(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *server) undoAll() (err error) {
+	for _, undo := range slices.Backward(s.undo) {
+		err = errors.Join(err, undo())
+	}
+	return err
 }
 
 func (s *server) path(name string) string { return filepath.Join(s.config.Home, "server", name) }
@@ -106,11 +121,19 @@ func (s *server) openMachine(ctx context.Context) (err error) {
 	return nil
 }
 
-func (s *server) startControl(ctx context.Context) (err error) {
+// openStore is for a server with a database to itself.
+func (s *server) openStore(ctx context.Context) (err error) {
 	if s.store, err = store.Open(ctx, s.path("berth.db"), s.path("berth.key")); err != nil {
 		return err
 	}
 	s.undo = append(s.undo, s.store.Close)
+	s.addresses = link.Fixed(s.listeners.addresses(s.config.Advertise)...)
+	s.api.Process = native.Process{Version: version, PID: os.Getpid(), URL: s.config.URL, Stop: s.stop}
+	return nil
+}
+
+// startControl and the parts after it run again each time that a peer becomes active.
+func (s *server) startControl(ctx context.Context) (err error) {
 	s.ledger = ledger.New(s.store, time.Now, jobs.Control)
 	s.background(s.ledger.Run)
 
@@ -146,7 +169,7 @@ func (s *server) startControl(ctx context.Context) (err error) {
 	api.Nodes.Imports = api.Images
 	s.background(api.Images.Run)
 	api.Registrar = &nodes.Registrar{
-		Ledger: s.ledger, Authority: api.Authority, Addresses: s.listeners.addresses(s.config.Advertise), CertificateLife: s.config.NodeCertificateLife,
+		Ledger: s.ledger, Authority: api.Authority, Addresses: s.addresses, CertificateLife: s.config.NodeCertificateLife,
 	}
 	api.Jobs = &jobs.Service{Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Files: api.Files, Now: time.Now}
 	api.Jobs.Keys = &idempotency.Keys{Store: s.store, Now: time.Now}
@@ -154,7 +177,6 @@ func (s *server) startControl(ctx context.Context) (err error) {
 	api.Secrets = &secrets.Service{Ledger: s.ledger}
 	api.Pools = &pools.Service{Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Describe: download.Describe}
 	api.Access = &access.Service{Ledger: s.ledger, Store: s.store, Now: time.Now}
-	api.Process = native.Process{Version: version, PID: os.Getpid(), URL: s.config.URL, Stop: s.stop}
 	api.IdleExit, api.Log = s.config.IdleExit, s.log
 	return nil
 }
@@ -227,7 +249,7 @@ func (s *server) startListeners(context.Context) error {
 func (s *server) serverTLS() (*tls.Config, error) {
 	c := s.config
 	if c.TLSCert == "" {
-		return s.api.Authority.ServerTLS(c.Domain, s.api.Registrar.Addresses...), nil
+		return s.api.Authority.ClusterTLS(c.Domain, s.addresses), nil
 	}
 	operator := authority.Files{Cert: c.TLSCert, Key: c.TLSKey, Log: s.log}
 	if c.GatewayAddress != "" { // the node API may have any name

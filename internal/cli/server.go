@@ -117,6 +117,7 @@ func ownHome() (home, error) {
 }
 
 type statusView struct {
+	peersView
 	PID         int32      `json:"pid"`
 	URL         string     `json:"url"`
 	Version     string     `json:"version"`
@@ -146,14 +147,19 @@ func (a *app) serverStatusCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if s.GetUnready() != "" {
+			return fmt.Errorf("the server (pid %d) stands by, but %s", s.GetPid(), s.GetUnready())
+		}
 		view := statusView{
-			PID: s.GetPid(), URL: s.GetUrl(), Version: s.GetVersion(), ActiveJobs: s.GetActiveJobs(), Allocations: s.GetAllocations(),
+			peersView: newPeersView(s),
+			PID:       s.GetPid(), URL: s.GetUrl(), Version: s.GetVersion(), ActiveJobs: s.GetActiveJobs(), Allocations: s.GetAllocations(),
 			GatewayURL: s.GetGatewayUrl(), NosanaURL: s.GetNosanaUrl(), NodeAddress: s.GetNodeAddress(), Nodes: []nodeView{},
 		}
 		rows := [][]string{
 			{"URL:", view.URL}, {"Gateway:", view.GatewayURL}, {"Nosana API:", view.NosanaURL}, {"Node address:", view.NodeAddress},
 			{"PID:", fmt.Sprint(view.PID)}, {"Version:", view.Version}, {"Active jobs:", fmt.Sprint(view.ActiveJobs)},
 		}
+		rows = append(rows, view.rows()...)
 		for _, n := range s.GetNodes() {
 			view.Nodes = append(view.Nodes, newNodeView(n))
 		}
@@ -198,7 +204,7 @@ func (a *app) serverStopCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if n := stopped.GetActiveJobs(); n > 0 {
+			if n := stopped.GetActiveJobs(); n > 0 && len(status.GetServers()) < 2 {
 				a.console.say("unfinished jobs remain (%d): running ops go on, and the rest waits for the next server", n)
 			}
 			return awaitExit(status)

@@ -39,6 +39,7 @@ type ServerConfig struct {
 
 	// The rest is as the flags' help says.
 	NodeConfig
+	Database, DatabasePasswordFile string
 	NoNode                         bool
 	IdleExit                       time.Duration
 	Advertise                      []string
@@ -111,6 +112,8 @@ func (c *NodeConfig) addFlags(f *pflag.FlagSet) {
 
 func (c *ServerConfig) addFlags(f *pflag.FlagSet) {
 	f.BoolVar(&c.NoNode, "no-node", false, "run no jobs on this machine, which then needs no container runtime")
+	f.StringVar(&c.Database, "database", "", "`URL` of a PostgreSQL database, postgres://USER@HOST/NAME, which several servers may share (default: SQLite in BERTH_HOME)")
+	f.StringVar(&c.DatabasePasswordFile, "database-password-file", "", "`file` with that database's password (default: the URL's, $PGPASSWORD or ~/.pgpass)")
 	f.StringSliceVar(&c.Advertise, "advertise", nil, "the `addresses`, as HOST or HOST:PORT, at which other machines reach --listen (default: this machine's)")
 	f.DurationVar(&c.NodeGrace, "node-grace", 5*time.Minute, "how long a node may be silent before its jobs count as lost")
 	f.DurationVar(&c.NodeCertificateLife, "node-certificate-life", 90*24*time.Hour, "how long a node's certificate lasts; it is renewed half-way")
@@ -140,7 +143,7 @@ func (s *settings) load(h home, background bool) (ServerConfig, error) {
 	c.HuggingFace = cmp.Or(c.HuggingFace, os.Getenv("HF_ENDPOINT"))
 	c.Ollama = cmp.Or(c.Ollama, os.Getenv("OLLAMA_REGISTRY"))
 	c.S3 = cmp.Or(c.S3, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL"))
-	if background && !s.flags.Changed("idle-exit") && c.GatewayAddress == "" && c.NosanaAddress == "" {
+	if background && !s.flags.Changed("idle-exit") && c.GatewayAddress == "" && c.NosanaAddress == "" && c.Database == "" {
 		c.IdleExit = backgroundIdleExit
 	}
 	if err := c.check(); err != nil {
@@ -162,6 +165,10 @@ func (c *ServerConfig) check() error {
 		return errors.New("advertise needs listen, whose address it stands for")
 	case slices.ContainsFunc(c.Advertise, notAddress):
 		return fmt.Errorf("advertise takes HOST or HOST:PORT, with no scheme or path, not %q", c.Advertise[slices.IndexFunc(c.Advertise, notAddress)])
+	case c.DatabasePasswordFile != "" && c.Database == "":
+		return errors.New("database-password-file needs database, whose password it holds")
+	case c.IdleExit > 0 && c.Database != "":
+		return errors.New("idle-exit does not go with database: other servers may rely on this one")
 	case c.IdleExit < 0:
 		return errors.New("idle-exit must not be negative")
 	case c.Domain == "" || strings.ContainsFunc(c.Domain, notOfDomain) || net.ParseIP(c.Domain) != nil:
@@ -209,7 +216,7 @@ func (s *settings) read(path string) error {
 		case !flag.Changed:
 			for _, item := range value {
 				// A server in the background has no working directory to speak of.
-				if slices.Contains([]string{"tls-cert", "tls-key", "ca-file", "cdi-dir"}, name) && item != "" && !filepath.IsAbs(item) {
+				if slices.Contains([]string{"database-password-file", "tls-cert", "tls-key", "ca-file", "cdi-dir"}, name) && item != "" && !filepath.IsAbs(item) {
 					item = filepath.Join(filepath.Dir(path), item)
 				}
 				if err := s.flags.Set(name, item); err != nil {

@@ -47,7 +47,7 @@ type peer struct {
 	followed context.Context
 	leave    context.CancelFunc
 
-	mu sync.Mutex // guards addresses, of which the last that worked comes first
+	mu        sync.Mutex // guards addresses, of which the last that worked comes first
 	addresses []string
 }
 

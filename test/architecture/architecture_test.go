@@ -38,6 +38,7 @@ func parts() map[string][]string {
 		logframe: {model},
 		outbound: {},
 
+		"internal/relay":      {},
 		"internal/scheduler":  {model},
 		"internal/store":      {model},
 		control:               {model, flow, image, link, logframe, outbound, "internal/scheduler", "internal/store", "jobspec"},

@@ -9,6 +9,7 @@ package berthv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -20,6 +21,56 @@ const (
 	// Verify that runtime/protoimpl is sufficiently up-to-date.
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
+
+type ServerRole int32
+
+const (
+	ServerRole_SERVER_ROLE_UNSPECIFIED ServerRole = 0
+	ServerRole_SERVER_ROLE_ACTIVE      ServerRole = 1
+	// A standby passes calls on, and takes over when the active server is gone.
+	ServerRole_SERVER_ROLE_STANDBY ServerRole = 2
+)
+
+// Enum value maps for ServerRole.
+var (
+	ServerRole_name = map[int32]string{
+		0: "SERVER_ROLE_UNSPECIFIED",
+		1: "SERVER_ROLE_ACTIVE",
+		2: "SERVER_ROLE_STANDBY",
+	}
+	ServerRole_value = map[string]int32{
+		"SERVER_ROLE_UNSPECIFIED": 0,
+		"SERVER_ROLE_ACTIVE":      1,
+		"SERVER_ROLE_STANDBY":     2,
+	}
+)
+
+func (x ServerRole) Enum() *ServerRole {
+	p := new(ServerRole)
+	*p = x
+	return p
+}
+
+func (x ServerRole) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ServerRole) Descriptor() protoreflect.EnumDescriptor {
+	return file_berth_v1_server_proto_enumTypes[0].Descriptor()
+}
+
+func (ServerRole) Type() protoreflect.EnumType {
+	return &file_berth_v1_server_proto_enumTypes[0]
+}
+
+func (x ServerRole) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ServerRole.Descriptor instead.
+func (ServerRole) EnumDescriptor() ([]byte, []int) {
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{0}
+}
 
 type GetStatusRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -71,7 +122,17 @@ type GetStatusResponse struct {
 	GatewayUrl string `protobuf:"bytes,7,opt,name=gateway_url,json=gatewayUrl,proto3" json:"gateway_url,omitempty"`
 	NosanaUrl  string `protobuf:"bytes,8,opt,name=nosana_url,json=nosanaUrl,proto3" json:"nosana_url,omitempty"`
 	// The public key that signs the calls of jobs' logistics, in base58.
-	NodeAddress   string `protobuf:"bytes,9,opt,name=node_address,json=nodeAddress,proto3" json:"node_address,omitempty"`
+	NodeAddress string     `protobuf:"bytes,9,opt,name=node_address,json=nodeAddress,proto3" json:"node_address,omitempty"`
+	Role        ServerRole `protobuf:"varint,10,opt,name=role,proto3,enum=berth.v1.ServerRole" json:"role,omitempty"`
+	// The next three are set if the server shares a database. The epoch rises each
+	// time that a server becomes active.
+	Epoch int64 `protobuf:"varint,11,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// The database's URL, without its password.
+	Database string `protobuf:"bytes,12,opt,name=database,proto3" json:"database,omitempty"`
+	// The servers that live, this one among them, oldest first.
+	Servers []*Server `protobuf:"bytes,13,rep,name=servers,proto3" json:"servers,omitempty"`
+	// Why a standby cannot pass calls on. If set, only what is about servers is filled in.
+	Unready       string `protobuf:"bytes,14,opt,name=unready,proto3" json:"unready,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -169,6 +230,136 @@ func (x *GetStatusResponse) GetNodeAddress() string {
 	return ""
 }
 
+func (x *GetStatusResponse) GetRole() ServerRole {
+	if x != nil {
+		return x.Role
+	}
+	return ServerRole_SERVER_ROLE_UNSPECIFIED
+}
+
+func (x *GetStatusResponse) GetEpoch() int64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *GetStatusResponse) GetDatabase() string {
+	if x != nil {
+		return x.Database
+	}
+	return ""
+}
+
+func (x *GetStatusResponse) GetServers() []*Server {
+	if x != nil {
+		return x.Servers
+	}
+	return nil
+}
+
+func (x *GetStatusResponse) GetUnready() string {
+	if x != nil {
+		return x.Unready
+	}
+	return ""
+}
+
+// Server is one of the processes that share a database.
+type Server struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// New at each start.
+	Id      string     `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Role    ServerRole `protobuf:"varint,2,opt,name=role,proto3,enum=berth.v1.ServerRole" json:"role,omitempty"`
+	Host    string     `protobuf:"bytes,3,opt,name=host,proto3" json:"host,omitempty"`
+	Pid     int32      `protobuf:"varint,4,opt,name=pid,proto3" json:"pid,omitempty"`
+	Version string     `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
+	// Where nodes and clients reach it, as HOST:PORT.
+	Addresses     []string               `protobuf:"bytes,6,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	StartedAt     *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Server) Reset() {
+	*x = Server{}
+	mi := &file_berth_v1_server_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Server) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Server) ProtoMessage() {}
+
+func (x *Server) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_server_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Server.ProtoReflect.Descriptor instead.
+func (*Server) Descriptor() ([]byte, []int) {
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Server) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Server) GetRole() ServerRole {
+	if x != nil {
+		return x.Role
+	}
+	return ServerRole_SERVER_ROLE_UNSPECIFIED
+}
+
+func (x *Server) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *Server) GetPid() int32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *Server) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Server) GetAddresses() []string {
+	if x != nil {
+		return x.Addresses
+	}
+	return nil
+}
+
+func (x *Server) GetStartedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartedAt
+	}
+	return nil
+}
+
 type GetAuthorityRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -177,7 +368,7 @@ type GetAuthorityRequest struct {
 
 func (x *GetAuthorityRequest) Reset() {
 	*x = GetAuthorityRequest{}
-	mi := &file_berth_v1_server_proto_msgTypes[2]
+	mi := &file_berth_v1_server_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -189,7 +380,7 @@ func (x *GetAuthorityRequest) String() string {
 func (*GetAuthorityRequest) ProtoMessage() {}
 
 func (x *GetAuthorityRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[2]
+	mi := &file_berth_v1_server_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -202,7 +393,7 @@ func (x *GetAuthorityRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetAuthorityRequest.ProtoReflect.Descriptor instead.
 func (*GetAuthorityRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{2}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{3}
 }
 
 type GetAuthorityResponse struct {
@@ -214,7 +405,7 @@ type GetAuthorityResponse struct {
 
 func (x *GetAuthorityResponse) Reset() {
 	*x = GetAuthorityResponse{}
-	mi := &file_berth_v1_server_proto_msgTypes[3]
+	mi := &file_berth_v1_server_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -226,7 +417,7 @@ func (x *GetAuthorityResponse) String() string {
 func (*GetAuthorityResponse) ProtoMessage() {}
 
 func (x *GetAuthorityResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[3]
+	mi := &file_berth_v1_server_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -239,7 +430,7 @@ func (x *GetAuthorityResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetAuthorityResponse.ProtoReflect.Descriptor instead.
 func (*GetAuthorityResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{3}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *GetAuthorityResponse) GetCertificatePem() string {
@@ -257,7 +448,7 @@ type StopServerRequest struct {
 
 func (x *StopServerRequest) Reset() {
 	*x = StopServerRequest{}
-	mi := &file_berth_v1_server_proto_msgTypes[4]
+	mi := &file_berth_v1_server_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -269,7 +460,7 @@ func (x *StopServerRequest) String() string {
 func (*StopServerRequest) ProtoMessage() {}
 
 func (x *StopServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[4]
+	mi := &file_berth_v1_server_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -282,7 +473,7 @@ func (x *StopServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopServerRequest.ProtoReflect.Descriptor instead.
 func (*StopServerRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{4}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{5}
 }
 
 type StopServerResponse struct {
@@ -295,7 +486,7 @@ type StopServerResponse struct {
 
 func (x *StopServerResponse) Reset() {
 	*x = StopServerResponse{}
-	mi := &file_berth_v1_server_proto_msgTypes[5]
+	mi := &file_berth_v1_server_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -307,7 +498,7 @@ func (x *StopServerResponse) String() string {
 func (*StopServerResponse) ProtoMessage() {}
 
 func (x *StopServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[5]
+	mi := &file_berth_v1_server_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -320,7 +511,7 @@ func (x *StopServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopServerResponse.ProtoReflect.Descriptor instead.
 func (*StopServerResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{5}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *StopServerResponse) GetActiveJobs() int32 {
@@ -334,8 +525,8 @@ var File_berth_v1_server_proto protoreflect.FileDescriptor
 
 const file_berth_v1_server_proto_rawDesc = "" +
 	"\n" +
-	"\x15berth/v1/server.proto\x12\bberth.v1\x1a\x13berth/v1/node.proto\"\x12\n" +
-	"\x10GetStatusRequest\"\x9d\x02\n" +
+	"\x15berth/v1/server.proto\x12\bberth.v1\x1a\x13berth/v1/node.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n" +
+	"\x10GetStatusRequest\"\xbf\x03\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\x05R\x03pid\x12\x10\n" +
@@ -348,14 +539,34 @@ const file_berth_v1_server_proto_rawDesc = "" +
 	"gatewayUrl\x12\x1d\n" +
 	"\n" +
 	"nosana_url\x18\b \x01(\tR\tnosanaUrl\x12!\n" +
-	"\fnode_address\x18\t \x01(\tR\vnodeAddress\"\x15\n" +
+	"\fnode_address\x18\t \x01(\tR\vnodeAddress\x12(\n" +
+	"\x04role\x18\n" +
+	" \x01(\x0e2\x14.berth.v1.ServerRoleR\x04role\x12\x14\n" +
+	"\x05epoch\x18\v \x01(\x03R\x05epoch\x12\x1a\n" +
+	"\bdatabase\x18\f \x01(\tR\bdatabase\x12*\n" +
+	"\aservers\x18\r \x03(\v2\x10.berth.v1.ServerR\aservers\x12\x18\n" +
+	"\aunready\x18\x0e \x01(\tR\aunready\"\xdb\x01\n" +
+	"\x06Server\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12(\n" +
+	"\x04role\x18\x02 \x01(\x0e2\x14.berth.v1.ServerRoleR\x04role\x12\x12\n" +
+	"\x04host\x18\x03 \x01(\tR\x04host\x12\x10\n" +
+	"\x03pid\x18\x04 \x01(\x05R\x03pid\x12\x18\n" +
+	"\aversion\x18\x05 \x01(\tR\aversion\x12\x1c\n" +
+	"\taddresses\x18\x06 \x03(\tR\taddresses\x129\n" +
+	"\n" +
+	"started_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\"\x15\n" +
 	"\x13GetAuthorityRequest\"?\n" +
 	"\x14GetAuthorityResponse\x12'\n" +
 	"\x0fcertificate_pem\x18\x01 \x01(\tR\x0ecertificatePem\"\x13\n" +
 	"\x11StopServerRequest\"5\n" +
 	"\x12StopServerResponse\x12\x1f\n" +
 	"\vactive_jobs\x18\x01 \x01(\x05R\n" +
-	"activeJobs2\xed\x01\n" +
+	"activeJobs*Z\n" +
+	"\n" +
+	"ServerRole\x12\x1b\n" +
+	"\x17SERVER_ROLE_UNSPECIFIED\x10\x00\x12\x16\n" +
+	"\x12SERVER_ROLE_ACTIVE\x10\x01\x12\x17\n" +
+	"\x13SERVER_ROLE_STANDBY\x10\x022\xed\x01\n" +
 	"\rServerService\x12D\n" +
 	"\tGetStatus\x12\x1a.berth.v1.GetStatusRequest\x1a\x1b.berth.v1.GetStatusResponse\x12M\n" +
 	"\fGetAuthority\x12\x1d.berth.v1.GetAuthorityRequest\x1a\x1e.berth.v1.GetAuthorityResponse\x12G\n" +
@@ -374,29 +585,37 @@ func file_berth_v1_server_proto_rawDescGZIP() []byte {
 	return file_berth_v1_server_proto_rawDescData
 }
 
-var file_berth_v1_server_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_berth_v1_server_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_berth_v1_server_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_berth_v1_server_proto_goTypes = []any{
-	(*GetStatusRequest)(nil),     // 0: berth.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),    // 1: berth.v1.GetStatusResponse
-	(*GetAuthorityRequest)(nil),  // 2: berth.v1.GetAuthorityRequest
-	(*GetAuthorityResponse)(nil), // 3: berth.v1.GetAuthorityResponse
-	(*StopServerRequest)(nil),    // 4: berth.v1.StopServerRequest
-	(*StopServerResponse)(nil),   // 5: berth.v1.StopServerResponse
-	(*Node)(nil),                 // 6: berth.v1.Node
+	(ServerRole)(0),               // 0: berth.v1.ServerRole
+	(*GetStatusRequest)(nil),      // 1: berth.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),     // 2: berth.v1.GetStatusResponse
+	(*Server)(nil),                // 3: berth.v1.Server
+	(*GetAuthorityRequest)(nil),   // 4: berth.v1.GetAuthorityRequest
+	(*GetAuthorityResponse)(nil),  // 5: berth.v1.GetAuthorityResponse
+	(*StopServerRequest)(nil),     // 6: berth.v1.StopServerRequest
+	(*StopServerResponse)(nil),    // 7: berth.v1.StopServerResponse
+	(*Node)(nil),                  // 8: berth.v1.Node
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
 }
 var file_berth_v1_server_proto_depIdxs = []int32{
-	6, // 0: berth.v1.GetStatusResponse.nodes:type_name -> berth.v1.Node
-	0, // 1: berth.v1.ServerService.GetStatus:input_type -> berth.v1.GetStatusRequest
-	2, // 2: berth.v1.ServerService.GetAuthority:input_type -> berth.v1.GetAuthorityRequest
-	4, // 3: berth.v1.ServerService.StopServer:input_type -> berth.v1.StopServerRequest
-	1, // 4: berth.v1.ServerService.GetStatus:output_type -> berth.v1.GetStatusResponse
-	3, // 5: berth.v1.ServerService.GetAuthority:output_type -> berth.v1.GetAuthorityResponse
-	5, // 6: berth.v1.ServerService.StopServer:output_type -> berth.v1.StopServerResponse
-	4, // [4:7] is the sub-list for method output_type
-	1, // [1:4] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	8, // 0: berth.v1.GetStatusResponse.nodes:type_name -> berth.v1.Node
+	0, // 1: berth.v1.GetStatusResponse.role:type_name -> berth.v1.ServerRole
+	3, // 2: berth.v1.GetStatusResponse.servers:type_name -> berth.v1.Server
+	0, // 3: berth.v1.Server.role:type_name -> berth.v1.ServerRole
+	9, // 4: berth.v1.Server.started_at:type_name -> google.protobuf.Timestamp
+	1, // 5: berth.v1.ServerService.GetStatus:input_type -> berth.v1.GetStatusRequest
+	4, // 6: berth.v1.ServerService.GetAuthority:input_type -> berth.v1.GetAuthorityRequest
+	6, // 7: berth.v1.ServerService.StopServer:input_type -> berth.v1.StopServerRequest
+	2, // 8: berth.v1.ServerService.GetStatus:output_type -> berth.v1.GetStatusResponse
+	5, // 9: berth.v1.ServerService.GetAuthority:output_type -> berth.v1.GetAuthorityResponse
+	7, // 10: berth.v1.ServerService.StopServer:output_type -> berth.v1.StopServerResponse
+	8, // [8:11] is the sub-list for method output_type
+	5, // [5:8] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_berth_v1_server_proto_init() }
@@ -410,13 +629,14 @@ func file_berth_v1_server_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_v1_server_proto_rawDesc), len(file_berth_v1_server_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   6,
+			NumEnums:      1,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_berth_v1_server_proto_goTypes,
 		DependencyIndexes: file_berth_v1_server_proto_depIdxs,
+		EnumInfos:         file_berth_v1_server_proto_enumTypes,
 		MessageInfos:      file_berth_v1_server_proto_msgTypes,
 	}.Build()
 	File_berth_v1_server_proto = out.File

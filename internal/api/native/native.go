@@ -58,6 +58,8 @@ type Process struct {
 	GatewayURL, NosanaURL string
 	// NodeAddress is the public key that signs the calls of logistics.
 	NodeAddress string
+	// Peers is nil for a server with a database to itself.
+	Peers *Peers
 	// Stop makes it exit, without waiting.
 	Stop func()
 }
@@ -149,10 +151,10 @@ func (s serverService) GetStatus(ctx context.Context, _ *berthv1.GetStatusReques
 		return nil, err
 	}
 	status := &berthv1.GetStatusResponse{
-		Version: s.process.Version, Pid: int32(s.process.PID), Url: text(s.process.URL),
 		ActiveJobs: int32(summary.Jobs), Allocations: int32(summary.Allocations),
-		GatewayUrl: s.process.GatewayURL, NosanaUrl: s.process.NosanaURL, NodeAddress: s.process.NodeAddress,
+		NodeAddress: s.process.NodeAddress,
 	}
+	s.process.describe(status)
 	for _, n := range summary.Nodes {
 		status.Nodes = append(status.Nodes, wireNode(n))
 	}

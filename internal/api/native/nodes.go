@@ -71,7 +71,7 @@ func (s nodeService) CreateJoinToken(ctx context.Context, r *berthv1.CreateJoinT
 	if err != nil {
 		return nil, err
 	}
-	return &berthv1.CreateJoinTokenResponse{Token: wireJoinToken(token), Text: string(secret), Addresses: s.registrar.Addresses}, nil
+	return &berthv1.CreateJoinTokenResponse{Token: wireJoinToken(token), Text: string(secret), Addresses: s.registrar.Addresses.Now()}, nil
 }
 
 func (s nodeService) ListJoinTokens(ctx context.Context, _ *berthv1.ListJoinTokensRequest) (*berthv1.ListJoinTokensResponse, error) {

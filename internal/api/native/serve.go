@@ -54,6 +54,10 @@ func Serve(ctx context.Context, listener net.Listener, c Config) error {
 			idle = calls.idleSinceLastLook(err != nil || summary.Jobs+summary.Allocations > 0 || c.Pools.Fetching(ctx))
 		}
 	}
+	return shutDown(ctx, server)
+}
+
+func shutDown(ctx context.Context, server *http.Server) error {
 	stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 	defer cancel()
 	if err := server.Shutdown(stopping); !errors.Is(err, context.DeadlineExceeded) {

@@ -3,8 +3,8 @@ package native
 import (
 	"context"
 	"errors"
-	"log"
 	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httputil"

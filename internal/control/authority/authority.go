@@ -16,8 +16,10 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
+	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/store"
 )
 
@@ -89,4 +91,22 @@ func (a *Authority) ServerTLS(domain string, advertised ...string) *tls.Config {
 		}
 	}
 	return &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: m.certificate}
+}
+
+// ClusterTLS is ServerTLS for addresses that change: whoever dials a standby is
+// answered by the active server.
+func (a *Authority) ClusterTLS(domain string, addresses link.Addresses) *tls.Config {
+	var mu sync.Mutex // guards known and current
+	known := addresses.Now()
+	current := a.ServerTLS(domain, known...)
+	config := current.Clone()
+	config.GetCertificate = func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if now := addresses.Now(); !slices.Equal(now, known) {
+			known, current = now, a.ServerTLS(domain, now...)
+		}
+		return current.GetCertificate(hello)
+	}
+	return config
 }

@@ -23,6 +23,13 @@ type Storage interface {
 	Commit(ctx context.Context, changes model.Changes) error
 }
 
+// Shared is Storage that another server may take over. Its Commit must not fail with an
+// unknown outcome unless Live fails from then on, which ends the ledger and its watchers.
+type Shared interface {
+	// Confirm returns nil if none has done so.
+	Confirm(ctx context.Context) error
+}
+
 // A Ledger owns the State. It works while Run does.
 type Ledger struct {
 	storage     Storage
@@ -117,6 +124,9 @@ func (l *Ledger) serve(ctx context.Context, state *State, first request) (commit
 		if failure = l.storage.Commit(ctx, all); failure == nil {
 			l.publish(all)
 		}
+	} else if shared, ok := l.storage.(Shared); ok {
+		// What changes nothing may still answer from the state, or extend a task's lease.
+		failure = shared.Confirm(ctx)
 	}
 	for i, r := range group {
 		if failure != nil {

@@ -27,7 +27,7 @@ type Registrar struct {
 	Ledger    *ledger.Ledger
 	Authority *authority.Authority
 	// Addresses are where nodes reach the servers. There are none without a listener.
-	Addresses       []string
+	Addresses       link.Addresses
 	CertificateLife time.Duration
 }
 
@@ -41,7 +41,7 @@ type Terms struct {
 // Invite stores a join token, and returns its record and its text.
 func (r *Registrar) Invite(ctx context.Context, terms Terms) (token model.JoinToken, text model.Secret, err error) {
 	switch {
-	case len(r.Addresses) == 0:
+	case len(r.Addresses.Now()) == 0:
 		return token, "", model.Refuse(model.ErrConflict, errors.New("the server does not listen for nodes; stop it with `berth server stop` "+
 			"and start it as `berth server --listen :8443`, or put \"listen: :8443\" in its settings.yaml"))
 	case terms.Uses < 0 || terms.Lifetime < 0:
@@ -66,7 +66,7 @@ func (r *Registrar) Invite(ctx context.Context, terms Terms) (token model.JoinTo
 		}
 		return changes, nil
 	})
-	invitation := link.Invitation{Secret: model.Secret(token.ID + "." + secret), Authority: r.Authority.Fingerprint(), Addresses: r.Addresses}
+	invitation := link.Invitation{Secret: model.Secret(token.ID + "." + secret), Authority: r.Authority.Fingerprint(), Addresses: r.Addresses.Now()}
 	return token, invitation.Token(), err
 }
 

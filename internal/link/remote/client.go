@@ -139,7 +139,7 @@ func (s *session) dial(ctx context.Context) (*yamux.Session, error) {
 	}
 	var failures []error
 	for _, address := range s.Identity.Addresses {
-		conn, answer, err := greet(ctx, address, config, greeting{Node: &s.node})
+		conn, answer, err := s.Identity.greet(ctx, address, config, greeting{Node: &s.node})
 		if errors.Is(err, link.ErrRevoked) {
 			return nil, err
 		}
@@ -192,17 +192,23 @@ func (s *session) use(ctx context.Context, mux *yamux.Session) {
 			}
 		})
 	})
-	s.keepCertified(ctx, this)
+	addresses := make(chan []string)
+	loops.Go(func() { followAddresses(ctx, this, addresses) })
+	s.keepIdentity(ctx, this, addresses)
 	loops.Wait()
 }
 
-// keepCertified replaces the certificate half-way through its life, until the context ends.
-func (s *session) keepCertified(ctx context.Context, open opener) {
+// keepIdentity replaces the certificate half-way through its life, and takes in
+// servers' addresses, until the context ends.
+func (s *session) keepIdentity(ctx context.Context, open opener, addresses <-chan []string) {
 	for pause := time.Duration(0); ; pause = longestPause {
 		due, _ := s.Identity.Validity()
 		select {
 		// Timers stand still while a machine sleeps, so none is trusted for long.
 		case <-time.After(min(max(time.Until(due), pause), time.Hour)):
+		case announced := <-addresses:
+			s.Identity.Addresses = merge(merge(s.Identity.Addresses, announced), s.Identity.Addresses[:1])
+			s.save()
 		case <-ctx.Done():
 			return
 		}

@@ -25,6 +25,8 @@ type Identity struct {
 	Certificate []byte   `json:"certificate,omitempty"`
 	Authority   []byte   `json:"authority,omitempty"`
 	Addresses   []string `json:"addresses,omitempty"`
+	// Dial, if set, stands in for a TCP connection to any address.
+	Dial func(context.Context) (net.Conn, error) `json:"-"`
 }
 
 // NewIdentity returns one that has only a key. Store it before Join, so that a
@@ -61,7 +63,7 @@ func (id Identity) Join(ctx context.Context, invitation link.Invitation, request
 	request.Secret = invitation.Secret
 	var failures []error
 	for _, address := range invitation.Addresses {
-		conn, answer, err := greet(ctx, address, tlsConfig(invitation.Authority, nil), greeting{Join: &request})
+		conn, answer, err := id.greet(ctx, address, tlsConfig(invitation.Authority, nil), greeting{Join: &request})
 		if _, refused := errors.AsType[*failure](err); refused {
 			return id, err
 		}
@@ -119,10 +121,10 @@ func tlsConfig(authority string, own []tls.Certificate) *tls.Config {
 }
 
 // greet returns a connection whose server has welcomed it. A refusal is a *failure.
-func greet(ctx context.Context, address string, config *tls.Config, hello greeting) (*tls.Conn, welcome, error) {
+func (id Identity) greet(ctx context.Context, address string, config *tls.Config, hello greeting) (*tls.Conn, welcome, error) {
 	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
 	defer cancel()
-	dialled, err := (&tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: config}).DialContext(ctx, "tcp", address)
+	dialled, err := id.connect(ctx, address, config)
 	if err != nil {
 		return nil, welcome{}, fmt.Errorf("connect to %s: %w", address, err)
 	}
@@ -141,4 +143,15 @@ func greet(ctx context.Context, address string, config *tls.Config, hello greeti
 		err = fmt.Errorf("the server at %s hung up or did not answer; its clock or this machine's may be wrong", address)
 	}
 	return nil, answer, err
+}
+
+func (id Identity) connect(ctx context.Context, address string, config *tls.Config) (net.Conn, error) {
+	if id.Dial == nil {
+		return (&tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: config}).DialContext(ctx, "tcp", address)
+	}
+	conn, err := id.Dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return tls.Client(conn, config), nil
 }

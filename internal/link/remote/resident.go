@@ -4,15 +4,18 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"net"
 	"strings"
 
 	"github.com/berth/berth/internal/link"
+	"github.com/berth/berth/internal/model"
 )
 
 // Reside is Open for the node inside one of several servers, which needs no token: dial
 // leads to the active server by a way that only servers have. The node's name is the
-// machine's and a mark of its key, so that no two have the same.
+// machine's and a mark of its key, so that no two have the same. model.ErrUnavailable is
+// worth another try.
 func (m Membership) Reside(ctx context.Context, authority string, dial func(context.Context) (net.Conn, error)) (*Client, error) {
 	invitation := link.Invitation{Secret: "none", Authority: authority, Addresses: []string{"the-active-server"}}
 	id, _, err := m.load(invitation.Token())
@@ -31,8 +34,11 @@ func (m Membership) Reside(ctx context.Context, authority string, dial func(cont
 		name = strings.TrimPrefix(host[:min(len(host), longestHost)]+"-"+hex.EncodeToString(mark[:3]), "-")
 	}
 	id.Dial = dial
-	if id, err = id.Join(ctx, invitation, link.JoinRequest{Name: name}); err != nil {
+	id, err = id.Join(ctx, invitation, link.JoinRequest{Name: name})
+	if _, refused := errors.AsType[*failure](err); refused {
 		return nil, err
+	} else if err != nil {
+		return nil, model.Refuse(model.ErrUnavailable, err)
 	}
 	return &Client{Identity: id, Save: m.save, Log: m.Log}, m.save(id)
 }

@@ -23,7 +23,7 @@ type Server struct {
 	Nodes     link.Server
 	Registrar link.Registrar
 	// Addresses are where nodes can reach the cluster's servers.
-	Addresses []string
+	Addresses link.Addresses
 	Log       *slog.Logger
 }
 
@@ -61,7 +61,7 @@ func (s *Server) join(ctx context.Context, door *stream, request link.JoinReques
 		return err
 	}
 	s.Log.Info("a node has joined", "node", request.Name, "from", door.conn.RemoteAddr())
-	return send(door, welcome{Certificate: certificate, Addresses: s.Addresses})
+	return send(door, welcome{Certificate: certificate, Addresses: s.Addresses.Now()})
 }
 
 // host returns an error only if the node has not been welcomed.
@@ -87,7 +87,8 @@ func (s *Server) host(ctx context.Context, door *stream, node model.Node, key []
 	}
 	defer session.Close()
 	defer release()
-	if err := cmp.Or(send(door, welcome{Addresses: s.Addresses}), door.conn.SetDeadline(time.Time{})); err != nil {
+	addresses := s.Addresses.Now()
+	if err := cmp.Or(send(door, welcome{Addresses: addresses}), door.conn.SetDeadline(time.Time{})); err != nil {
 		return err
 	}
 	if mux, err = yamux.Server(door.conn, muxConfig()); err != nil {
@@ -97,6 +98,7 @@ func (s *Server) host(ctx context.Context, door *stream, node model.Node, key []
 	release()
 
 	h := serveSession(session, func() { _ = mux.Close() })
+	serveAddresses(h, s.Addresses, addresses)
 	certifyCall.serve(h, func(ctx context.Context, _ none) ([]byte, error) { return s.Registrar.Certify(ctx, node.ID, key) })
 	s.Log.Info("a node has connected", "node", node.ID, "from", node.Address)
 	defer s.Log.Info("a node's link is down", "node", node.ID)
