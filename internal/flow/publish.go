@@ -2,6 +2,7 @@ package flow
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/berth/berth/internal/model"
@@ -14,7 +15,11 @@ const maxPublished = 64
 func publishedPorts(written []jobspec.PublishedPort) []model.PublishedPort {
 	var ports []model.PublishedPort
 	for _, p := range written {
-		ports = append(ports, model.PublishedPort(p))
+		port := model.PublishedPort{HostPort: p.HostPort, Port: p.Port}
+		if p.Address.IsValid() {
+			port.Address = p.Address.String()
+		}
+		ports = append(ports, port)
 	}
 	return ports
 }
@@ -65,7 +70,8 @@ func (c *compiler) publish(plan *model.Plan, file, flags []model.PublishedPort) 
 
 // servingTask returns the plan's only container, or else the only one that exposes the port.
 func (c *compiler) servingTask(plan *model.Plan, field string, port model.PublishedPort) *model.Task {
-	if port.HostPort == 0 || port.Port == 0 {
+	address, err := netip.ParseAddr(port.Address)
+	if port.HostPort == 0 || port.Port == 0 || port.Address != "" && (err != nil || address.Zone() != "") {
 		c.refuse(field, "takes ports from 1 to 65535, and an IP address or none")
 		return nil
 	}

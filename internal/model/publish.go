@@ -1,16 +1,13 @@
 package model
 
-import (
-	"net/netip"
-	"slices"
-)
+import "slices"
 
 // A PublishedPort leads from a TCP port of the node to one of a task.
 type PublishedPort struct {
-	// Address is one of the node's. The zero value is all of them.
-	Address  netip.Addr `json:"address,omitzero"`
-	HostPort uint16     `json:"hostPort"`
-	Port     uint16     `json:"port"`
+	// Address is an IP address of the node. Empty is all of them.
+	Address  string `json:"address,omitempty"`
+	HostPort uint16 `json:"hostPort"`
+	Port     uint16 `json:"port"`
 }
 
 // HostPorts returns the node's ports that the plan publishes, in order.

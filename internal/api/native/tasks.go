@@ -2,7 +2,6 @@ package native
 
 import (
 	"math"
-	"net/netip"
 
 	berthv1 "github.com/berth/berth/gen/berth/v1"
 	"github.com/berth/berth/internal/model"
@@ -26,13 +25,12 @@ func wireSecretUses(uses []model.SecretUse) []*berthv1.SecretUse {
 	return wire
 }
 
-// publishedPorts leaves a malformed one as the zero value, which the core refuses.
+// publishedPorts leaves one that is out of range as the zero value, which the core refuses.
 func publishedPorts(wire []*berthv1.PublishedPort) []model.PublishedPort {
 	ports := make([]model.PublishedPort, len(wire))
 	for i, p := range wire {
-		address, err := netip.ParseAddr(p.GetAddress())
-		if (err == nil || p.GetAddress() == "") && address.Zone() == "" && max(p.GetHostPort(), p.GetPort()) <= math.MaxUint16 {
-			ports[i] = model.PublishedPort{Address: address.Unmap(), HostPort: uint16(p.GetHostPort()), Port: uint16(p.GetPort())}
+		if max(p.GetHostPort(), p.GetPort()) <= math.MaxUint16 {
+			ports[i] = model.PublishedPort{Address: p.GetAddress(), HostPort: uint16(p.GetHostPort()), Port: uint16(p.GetPort())}
 		}
 	}
 	return ports
@@ -41,11 +39,7 @@ func publishedPorts(wire []*berthv1.PublishedPort) []model.PublishedPort {
 func wirePublishedPorts(ports []model.PublishedPort) []*berthv1.PublishedPort {
 	var wire []*berthv1.PublishedPort
 	for _, p := range ports {
-		port := &berthv1.PublishedPort{HostPort: uint32(p.HostPort), Port: uint32(p.Port)}
-		if p.Address.IsValid() {
-			port.Address = p.Address.String()
-		}
-		wire = append(wire, port)
+		wire = append(wire, &berthv1.PublishedPort{Address: p.Address, HostPort: uint32(p.HostPort), Port: uint32(p.Port)})
 	}
 	return wire
 }

@@ -36,6 +36,12 @@ func newFixture(t *testing.T) fixture {
 		running.Wait()
 		_ = s.Close()
 	})
+	err = l.Commit(t.Context(), func(*ledger.State, time.Time) (model.Changes, error) {
+		return model.Changes{Namespaces: []model.Namespace{{Name: "ours"}, {Name: "theirs"}}}, nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
 	return fixture{&secrets.Service{Ledger: l}, t, s}
 }
 
@@ -106,6 +112,9 @@ func TestAnotherNamespaceHasNoSuchSecret(t *testing.T) {
 		if !errors.Is(getErr, model.ErrNotFound) || !errors.Is(removeErr, model.ErrNotFound) || !errors.Is(useErr, model.ErrInvalid) {
 			t.Errorf("by %s: get: %v; remove: %v; use: %v", name, getErr, removeErr, useErr)
 		}
+	}
+	if _, err := f.Create(t.Context(), secrets.Request{Namespace: "absent", Name: "a", Values: model.SecretValues{"A": nil}}); !errors.Is(err, model.ErrNotFound) {
+		t.Errorf("create in a namespace that does not exist: %v", err)
 	}
 	for _, name := range []string{"c", "a", "db"} {
 		f.create("ours", name, "A")

@@ -50,10 +50,11 @@ func (s *Service) Create(ctx context.Context, r Request) (model.SecretSet, error
 	}
 	random := rand.Uint64()
 	err = s.Ledger.Commit(ctx, func(state *ledger.State, now time.Time) (model.Changes, error) {
+		if _, err := state.Namespace(r.Namespace); err != nil {
+			return model.Changes{}, err
+		}
 		secret.ID, secret.CreatedAt = model.NewID(now, random), now
 		switch old, taken := state.Secrets[r.Namespace][r.Name]; {
-		case !state.Namespaces[r.Namespace].DeletedAt.IsZero():
-			return model.Changes{}, model.Refuse(model.ErrNotFound, fmt.Errorf("the namespace %s has been removed", r.Namespace))
 		case !taken && len(state.Secrets[r.Namespace]) >= maxPerNamespace:
 			return model.Changes{}, conflict("a namespace can have at most %d secrets; remove some with `berth secret rm`", maxPerNamespace)
 		case taken && !r.Replace:

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/netip"
 	"strconv"
 	"sync"
 	"syscall"
@@ -64,11 +63,8 @@ func Open(published model.PublishedPort, dial Dialer) (*Port, error) {
 }
 
 func listen(p model.PublishedPort) (listener net.Listener, err error) {
-	network, address := "tcp", ":"+strconv.Itoa(int(p.HostPort))
-	if p.Address.IsValid() {
-		address = netip.AddrPortFrom(p.Address, p.HostPort).String()
-	}
-	if p.Address.Is4() {
+	network, address := "tcp", net.JoinHostPort(p.Address, strconv.Itoa(int(p.HostPort)))
+	if net.ParseIP(p.Address).To4() != nil {
 		network = "tcp4" // or 0.0.0.0 would take in IPv6
 	}
 	for range busyTries {

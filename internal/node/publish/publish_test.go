@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"net/netip"
 	"syscall"
 	"testing"
 
@@ -21,7 +20,7 @@ func connect(t *testing.T) (port *Port, caller *net.TCPConn, task net.Conn) {
 		t.Fatal(err)
 	}
 	defer listener.Close()
-	port, err = Open(model.PublishedPort{Address: netip.MustParseAddr("127.0.0.1")}, func(ctx context.Context, _ uint16) (net.Conn, error) {
+	port, err = Open(model.PublishedPort{Address: "127.0.0.1"}, func(ctx context.Context, _ uint16) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "tcp", listener.Addr().String())
 	})
 	if err == nil {
