@@ -39,6 +39,8 @@ func run(selected []string) error {
 		{"gateway", gateway},
 		{"download", download},
 		{"placements", placements},
+		{"postgres", placementsOnPostgres},
+		{"failover", failover},
 	}
 	for _, name := range selected {
 		if !slices.ContainsFunc(benchmarks, func(b benchmark) bool { return b.name == name }) {

@@ -27,8 +27,10 @@ const (
 
 // placements runs a real server, with its database on disk, for nodes that join over
 // the real link and run nothing. A placement counts once its node has received it.
-func placements(ctx context.Context, l *lab) error {
-	s, err := l.berth(ctx, "--no-node", "--listen", "127.0.0.1:8443")
+func placements(ctx context.Context, l *lab) error { return placeWith(ctx, l) }
+
+func placeWith(ctx context.Context, l *lab, flags ...string) error {
+	s, err := l.berth(ctx, append(flags, "--no-node", "--listen", "127.0.0.1:8443")...)
 	if err != nil {
 		return err
 	}
