@@ -111,9 +111,8 @@ func (t *attachment) take(update *berthv1.WatchJobResponse) {
 func (t *attachment) narrateJobLocked() {
 	switch reason := t.job.GetReason(); t.job.GetState() {
 	case berthv1.JobState_JOB_STATE_QUEUED:
-		// The figures after the colon change with every job that ends.
-		kind, _, _ := strings.Cut(reason, ":")
-		t.sayOnceLocked(kind, "job "+t.id+" is queued: "+reason)
+		// The figures change with every job that ends, and the way out seldom.
+		t.sayOnceLocked(reason[strings.LastIndex(reason, ";")+1:], "job "+t.id+" is queued: "+reason)
 	case berthv1.JobState_JOB_STATE_AWAITING_DEFINITION:
 		t.sayOnceLocked(reason, "job "+t.id+" is "+reason)
 	case berthv1.JobState_JOB_STATE_DELIVERING:

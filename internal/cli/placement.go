@@ -9,16 +9,17 @@ import (
 
 // placementFlags say where a job may run and how it waits.
 type placementFlags struct {
-	priority int32
-	selector []string
-	node     string
-	noQueue  bool
+	priority        int32
+	selector        []string
+	node            string
+	noQueue, dryRun bool
 }
 
 func (f *placementFlags) add(flags *pflag.FlagSet) {
 	flags.Int32Var(&f.priority, "priority", 0, "start before the namespace's jobs of a lower priority, from -100 to 100")
 	flags.StringSliceVar(&f.selector, "selector", nil, "run only on a node with this label, as `KEY=VALUE`")
 	flags.StringVar(&f.node, "node", "", "run only on the node of this `name`")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "say whether and where the job would start, and make none")
 	flags.BoolVar(&f.noQueue, "no-queue", false, "be refused, and leave no job behind, if the job cannot start at once")
 }
 

@@ -19,7 +19,7 @@ import (
 const stockInterval = 100 * time.Millisecond
 
 func (a *app) poolCommand() *cobra.Command {
-	return group("pool", "Choose the images and resources that nodes keep at hand",
+	return group("pool", "Choose how pools place jobs, and what their nodes keep at hand",
 		a.poolListCommand(), a.poolGetCommand(), a.poolSetCommand(), a.poolPruneCommand())
 }
 
@@ -70,18 +70,21 @@ type poolFlags struct {
 	file, market string
 	images       []string
 	clear, wait  bool
+	tuning       tuningFlags
 }
 
 func (a *app) poolSetCommand() *cobra.Command {
 	var f poolFlags
 	cmd := &cobra.Command{
 		Use:   "set [NAME]",
-		Short: "Replace what a pool requires",
-		Long: `Replace a pool's list of required images and resources, its market, or both.
-What is not given stays. The nodes then fetch what they lack, and try again
-what has failed.`,
+		Short: "Set a pool up, or change what it requires or how it places jobs",
+		Long: `Replace a pool's list of required images and resources, its market, or how it
+places jobs. What is not given stays. The nodes then fetch what they lack, and
+try again what has failed. A pool that does not exist is made, and jobs can wait
+in it for its first node.`,
 		Example: `  berth pool set --image ubuntu:24.04 --image vllm/vllm-openai --wait
   berth pool set -f required.yaml
+  berth pool set gpu --strategy pack --default-memory 2G
   berth pool set --market https://example.com/api/markets/ID/required-resources`,
 		Args: argCount(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -106,6 +109,7 @@ what has failed.`,
 	flags.StringVarP(&f.file, "file", "f", "", "a `file` with required_images and required_remote_resources (JSON or YAML; - is stdin)")
 	flags.StringArrayVar(&f.images, "image", nil, "require this public `image`, in place of a file; may be repeated")
 	flags.StringVar(&f.market, "market", "", "also require what this `URL` lists; \"\" removes it")
+	f.tuning.add(flags)
 	flags.BoolVar(&f.clear, "clear", false, "remove the list and the market, unless given anew")
 	flags.BoolVar(&f.wait, "wait", false, "wait until the nodes have tried everything, and exit 1 if anything failed")
 	return cmd
@@ -113,6 +117,7 @@ what has failed.`,
 
 func (a *app) poolUpdate(cmd *cobra.Command, f *poolFlags) (_ *berthv1.UpdatePoolRequest, err error) {
 	request, given := &berthv1.UpdatePoolRequest{}, cmd.Flags().Changed
+	tuned := f.tuning.apply(cmd.Flags(), request)
 	if f.clear || given("market") {
 		request.MarketUrl = &f.market
 	}
@@ -131,8 +136,8 @@ func (a *app) poolUpdate(cmd *cobra.Command, f *poolFlags) (_ *berthv1.UpdatePoo
 		request.Required, err = json.Marshal(map[string][]string{"required_images": f.images})
 	case f.clear:
 		request.Required = []byte{}
-	case !given("market") && !f.wait:
-		return nil, usageError(cmd, errors.New("give --file, --image, --market, --clear or --wait"))
+	case !given("market") && !f.wait && !tuned && cmd.Flags().NArg() == 0:
+		return nil, usageError(cmd, errors.New("give the name of a pool to make, or --strategy, --default-cpu, --file, --image, --market, --clear or --wait"))
 	}
 	return request, err
 }

@@ -10,10 +10,12 @@ import (
 )
 
 type poolView struct {
-	Name      string            `json:"name"`
-	Required  []requirementView `json:"required"`
-	MarketURL string            `json:"market_url"`
-	Nodes     []poolNodeView    `json:"nodes"`
+	Name           string            `json:"name"`
+	Strategy       string            `json:"strategy"`
+	DefaultRequest resourcesView     `json:"default_request"`
+	Required       []requirementView `json:"required"`
+	MarketURL      string            `json:"market_url"`
+	Nodes          []poolNodeView    `json:"nodes"`
 }
 
 type requirementView struct {
@@ -51,6 +53,7 @@ func newRequirementView(r *berthv1.Requirement) requirementView {
 
 func newPoolView(p *berthv1.Pool) poolView {
 	view := poolView{Name: p.GetName(), MarketURL: p.GetMarketUrl(), Required: []requirementView{}, Nodes: []poolNodeView{}}
+	view.Strategy, view.DefaultRequest = p.GetStrategy(), newResourcesView(p.GetDefaultCpuMillis(), p.GetDefaultMemoryBytes(), p.GetDefaultDiskBytes())
 	for _, r := range p.GetRequired() {
 		view.Required = append(view.Required, newRequirementView(r))
 	}
@@ -72,7 +75,7 @@ func newPoolView(p *berthv1.Pool) poolView {
 }
 
 func writePools(w io.Writer, pools []poolView) error {
-	rows := [][]string{{"NAME", "NODES READY", "REQUIRED", "MARKET"}}
+	rows := [][]string{{"NAME", "NODES READY", "REQUIRED", "STRATEGY", "MARKET"}}
 	for _, pool := range pools {
 		ready, required := 0, len(pool.Required)
 		for _, node := range pool.Nodes {
@@ -80,13 +83,15 @@ func writePools(w io.Writer, pools []poolView) error {
 				ready++
 			}
 		}
-		rows = append(rows, []string{pool.Name, fmt.Sprintf("%d of %d", ready, len(pool.Nodes)), fmt.Sprint(required), cmp.Or(pool.MarketURL, "-")})
+		rows = append(rows, []string{pool.Name, fmt.Sprintf("%d of %d", ready, len(pool.Nodes)), fmt.Sprint(required), pool.Strategy, cmp.Or(pool.MarketURL, "-")})
 	}
 	return writeTable(w, rows)
 }
 
 func writePoolDetail(w io.Writer, pool poolView) error {
-	rows := [][]string{{"Name:", pool.Name}, {"Market:", cmp.Or(pool.MarketURL, "none")}}
+	rows := [][]string{
+		{"Name:", pool.Name}, {"Strategy:", pool.Strategy}, {"Default request:", pool.DefaultRequest.String()}, {"Market:", cmp.Or(pool.MarketURL, "none")},
+	}
 	stock := [][]string{{}, {"NODE", "KIND", "NAME", "FROM", "CREDENTIALS", "STATE"}}
 	for _, node := range pool.Nodes {
 		rows = append(rows, []string{"Node:", fmt.Sprintf("%s is %s; it has %s of free disk, and evicts below %s",

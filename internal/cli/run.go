@@ -118,6 +118,9 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 	if err != nil {
 		return err
 	}
+	if f.placement.dryRun {
+		return a.dryRun(ctx, c, f, request)
+	}
 	if request.Options.Mounts, err = f.files.mounts(ctx, a, c); err != nil {
 		return err
 	}

@@ -19,6 +19,7 @@ type jobView struct {
 	Name      string        `json:"name"`
 	Namespace string        `json:"namespace"`
 	Pool      string        `json:"pool"`
+	Priority  int32         `json:"priority"`
 	State     string        `json:"state"`
 	Reason    string        `json:"reason"`
 	ExitCode  *int32        `json:"exit_code"`
@@ -107,7 +108,7 @@ func (r resourcesView) String() string {
 
 func newJobView(j *berthv1.Job) jobView {
 	return jobView{
-		ID: j.GetId(), Name: j.GetName(), Namespace: j.GetNamespace(), Pool: j.GetPool(),
+		ID: j.GetId(), Name: j.GetName(), Namespace: j.GetNamespace(), Pool: j.GetPool(), Priority: j.GetPriority(),
 		State: stateName(j.GetState()), Reason: j.GetReason(), ExitCode: j.ExitCode,
 		Attempts: j.GetAttempts(), Retries: j.GetRetries(), Node: j.GetNode(), Errors: j.GetErrors(),
 		Booked:    newResourcesView(j.GetBookedCpuMillis(), j.GetBookedMemoryBytes(), j.GetBookedDiskBytes()),

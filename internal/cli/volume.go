@@ -17,17 +17,20 @@ func (a *app) volumeCommand() *cobra.Command {
 }
 
 func (a *app) volumeCreateCommand() *cobra.Command {
-	return &cobra.Command{
+	var node string
+	cmd := &cobra.Command{
 		Use:   "create NAME",
 		Short: "Make an empty volume, unless it exists",
 		Args:  argCount(1, 1),
 		RunE: a.calling(func(ctx context.Context, c *client.Client, names []string) error {
 			return a.forEach(names, func(name string) (string, error) {
-				_, err := c.Files.CreateVolume(ctx, &berthv1.CreateVolumeRequest{Name: name})
+				_, err := c.Files.CreateVolume(ctx, &berthv1.CreateVolumeRequest{Name: name, Node: node})
 				return name, err
 			})
 		}),
 	}
+	cmd.Flags().StringVar(&node, "node", "", "the `name` of the node to keep it (default: where a job would go now)")
+	return cmd
 }
 
 type volumeView struct {
@@ -36,20 +39,28 @@ type volumeView struct {
 	SizeBytes int64      `json:"size_bytes"`
 	InUse     bool       `json:"in_use"`
 	CreatedAt *time.Time `json:"created_at"`
+	Node      string     `json:"node"`
+	Problem   string     `json:"problem,omitempty"`
 }
 
 func newVolumeView(v *berthv1.Volume) volumeView {
-	return volumeView{v.GetName(), v.GetCachePath(), v.GetSizeBytes(), v.GetInUse(), optionalTime(v.GetCreatedAt())}
+	return volumeView{v.GetName(), v.GetCachePath(), v.GetSizeBytes(), v.GetInUse(), optionalTime(v.GetCreatedAt()), v.GetNode(), v.GetProblem()}
 }
 
 func (a *app) writeVolumes(volumes ...volumeView) error {
-	rows := [][]string{{"NAME", "SIZE", "IN USE", "CREATED", "CACHE OF"}}
+	rows := [][]string{{"NAME", "NODE", "SIZE", "IN USE", "CREATED", "NOTE"}}
 	for _, v := range volumes {
 		inUse := "no"
 		if v.InUse {
 			inUse = "yes"
 		}
-		rows = append(rows, []string{v.Name, formatBytes(v.SizeBytes), inUse, formatAge(v.CreatedAt), v.CachePath})
+		size, note := formatBytes(v.SizeBytes), v.Problem
+		if v.Problem != "" && v.SizeBytes == 0 {
+			size = "-"
+		} else if v.CachePath != "" {
+			note = "cache of " + v.CachePath
+		}
+		rows = append(rows, []string{v.Name, v.Node, size, inUse, formatAge(v.CreatedAt), note})
 	}
 	return writeTable(a.Stdout, rows)
 }
@@ -65,7 +76,10 @@ func (a *app) volumeListCommand() *cobra.Command {
 		}
 		views, names := []volumeView{}, ""
 		for _, v := range list.GetVolumes() {
-			views, names = append(views, newVolumeView(v)), names+v.GetName()+"\n"
+			if len(views) == 0 || views[len(views)-1].Name != v.GetName() { // several nodes may have a cache
+				names += v.GetName() + "\n"
+			}
+			views = append(views, newVolumeView(v))
 		}
 		switch {
 		case bool(*asJSON):
@@ -96,16 +110,19 @@ func (a *app) volumeGetCommand() *cobra.Command {
 }
 
 func (a *app) volumeRemoveCommand() *cobra.Command {
-	return &cobra.Command{
+	var force bool
+	cmd := &cobra.Command{
 		Use:     "rm NAME...",
 		Aliases: []string{"remove"},
 		Short:   "Remove volumes that no job is using, with all that is in them",
 		Args:    argCount(1, -1),
 		RunE: a.calling(func(ctx context.Context, c *client.Client, names []string) error {
 			return a.forEach(names, func(name string) (string, error) {
-				_, err := c.Files.RemoveVolume(ctx, &berthv1.RemoveVolumeRequest{Name: name})
+				_, err := c.Files.RemoveVolume(ctx, &berthv1.RemoveVolumeRequest{Name: name, Force: force})
 				return name, err
 			})
 		}),
 	}
+	cmd.Flags().BoolVarP(&force, "force", "f", false, "forget a volume whose node cannot be reached, and leave its files there")
+	return cmd
 }

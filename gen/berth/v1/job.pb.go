@@ -1054,6 +1054,207 @@ func (x *SubmitJobResponse) GetWarnings() []string {
 	return nil
 }
 
+type DryRunJobRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Submission    *SubmitJobRequest      `protobuf:"bytes,1,opt,name=submission,proto3" json:"submission,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DryRunJobRequest) Reset() {
+	*x = DryRunJobRequest{}
+	mi := &file_berth_v1_job_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DryRunJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DryRunJobRequest) ProtoMessage() {}
+
+func (x *DryRunJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DryRunJobRequest.ProtoReflect.Descriptor instead.
+func (*DryRunJobRequest) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *DryRunJobRequest) GetSubmission() *SubmitJobRequest {
+	if x != nil {
+		return x.Submission
+	}
+	return nil
+}
+
+type DryRunJobResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It has no id and no state.
+	Job           *Job         `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Explanation   *Explanation `protobuf:"bytes,2,opt,name=explanation,proto3" json:"explanation,omitempty"`
+	Warnings      []string     `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DryRunJobResponse) Reset() {
+	*x = DryRunJobResponse{}
+	mi := &file_berth_v1_job_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DryRunJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DryRunJobResponse) ProtoMessage() {}
+
+func (x *DryRunJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DryRunJobResponse.ProtoReflect.Descriptor instead.
+func (*DryRunJobResponse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *DryRunJobResponse) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *DryRunJobResponse) GetExplanation() *Explanation {
+	if x != nil {
+		return x.Explanation
+	}
+	return nil
+}
+
+func (x *DryRunJobResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+type ExplainJobRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainJobRequest) Reset() {
+	*x = ExplainJobRequest{}
+	mi := &file_berth_v1_job_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainJobRequest) ProtoMessage() {}
+
+func (x *ExplainJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainJobRequest.ProtoReflect.Descriptor instead.
+func (*ExplainJobRequest) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ExplainJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type ExplainJobResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           *Job                   `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Explanation   *Explanation           `protobuf:"bytes,2,opt,name=explanation,proto3" json:"explanation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainJobResponse) Reset() {
+	*x = ExplainJobResponse{}
+	mi := &file_berth_v1_job_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainJobResponse) ProtoMessage() {}
+
+func (x *ExplainJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainJobResponse.ProtoReflect.Descriptor instead.
+func (*ExplainJobResponse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ExplainJobResponse) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *ExplainJobResponse) GetExplanation() *Explanation {
+	if x != nil {
+		return x.Explanation
+	}
+	return nil
+}
+
 type Job struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1085,7 +1286,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_berth_v1_job_proto_msgTypes[7]
+	mi := &file_berth_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1097,7 +1298,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[7]
+	mi := &file_berth_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1110,7 +1311,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Job) GetId() string {
@@ -1285,7 +1486,7 @@ type Op struct {
 
 func (x *Op) Reset() {
 	*x = Op{}
-	mi := &file_berth_v1_job_proto_msgTypes[8]
+	mi := &file_berth_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1297,7 +1498,7 @@ func (x *Op) String() string {
 func (*Op) ProtoMessage() {}
 
 func (x *Op) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[8]
+	mi := &file_berth_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1310,7 +1511,7 @@ func (x *Op) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Op.ProtoReflect.Descriptor instead.
 func (*Op) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Op) GetIndex() int32 {
@@ -1519,7 +1720,7 @@ type Endpoint struct {
 
 func (x *Endpoint) Reset() {
 	*x = Endpoint{}
-	mi := &file_berth_v1_job_proto_msgTypes[9]
+	mi := &file_berth_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1531,7 +1732,7 @@ func (x *Endpoint) String() string {
 func (*Endpoint) ProtoMessage() {}
 
 func (x *Endpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[9]
+	mi := &file_berth_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1544,7 +1745,7 @@ func (x *Endpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
 func (*Endpoint) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Endpoint) GetPort() uint32 {
@@ -1594,7 +1795,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_berth_v1_job_proto_msgTypes[10]
+	mi := &file_berth_v1_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1606,7 +1807,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[10]
+	mi := &file_berth_v1_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1619,7 +1820,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Result) GetValues() []*ResultValue {
@@ -1646,7 +1847,7 @@ type ResultValue struct {
 
 func (x *ResultValue) Reset() {
 	*x = ResultValue{}
-	mi := &file_berth_v1_job_proto_msgTypes[11]
+	mi := &file_berth_v1_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1658,7 +1859,7 @@ func (x *ResultValue) String() string {
 func (*ResultValue) ProtoMessage() {}
 
 func (x *ResultValue) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[11]
+	mi := &file_berth_v1_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1671,7 +1872,7 @@ func (x *ResultValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResultValue.ProtoReflect.Descriptor instead.
 func (*ResultValue) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ResultValue) GetText() string {
@@ -1691,7 +1892,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_berth_v1_job_proto_msgTypes[12]
+	mi := &file_berth_v1_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1703,7 +1904,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[12]
+	mi := &file_berth_v1_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1716,7 +1917,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -1742,7 +1943,7 @@ type GetJobRequest struct {
 
 func (x *GetJobRequest) Reset() {
 	*x = GetJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[13]
+	mi := &file_berth_v1_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1754,7 +1955,7 @@ func (x *GetJobRequest) String() string {
 func (*GetJobRequest) ProtoMessage() {}
 
 func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[13]
+	mi := &file_berth_v1_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1767,7 +1968,7 @@ func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobRequest.ProtoReflect.Descriptor instead.
 func (*GetJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetJobRequest) GetId() string {
@@ -1788,7 +1989,7 @@ type GetJobResponse struct {
 
 func (x *GetJobResponse) Reset() {
 	*x = GetJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[14]
+	mi := &file_berth_v1_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1800,7 +2001,7 @@ func (x *GetJobResponse) String() string {
 func (*GetJobResponse) ProtoMessage() {}
 
 func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[14]
+	mi := &file_berth_v1_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1813,7 +2014,7 @@ func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobResponse.ProtoReflect.Descriptor instead.
 func (*GetJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GetJobResponse) GetJob() *Job {
@@ -1851,7 +2052,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[15]
+	mi := &file_berth_v1_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1863,7 +2064,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[15]
+	mi := &file_berth_v1_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1876,7 +2077,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListJobsRequest) GetPageSize() int32 {
@@ -1920,7 +2121,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[16]
+	mi := &file_berth_v1_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1932,7 +2133,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[16]
+	mi := &file_berth_v1_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1945,7 +2146,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{16}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -1979,7 +2180,7 @@ type WatchJobsRequest struct {
 
 func (x *WatchJobsRequest) Reset() {
 	*x = WatchJobsRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[17]
+	mi := &file_berth_v1_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1991,7 +2192,7 @@ func (x *WatchJobsRequest) String() string {
 func (*WatchJobsRequest) ProtoMessage() {}
 
 func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[17]
+	mi := &file_berth_v1_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2004,7 +2205,7 @@ func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobsRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobsRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{17}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *WatchJobsRequest) GetRevision() int64 {
@@ -2026,7 +2227,7 @@ type WatchJobsResponse struct {
 
 func (x *WatchJobsResponse) Reset() {
 	*x = WatchJobsResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[18]
+	mi := &file_berth_v1_job_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2038,7 +2239,7 @@ func (x *WatchJobsResponse) String() string {
 func (*WatchJobsResponse) ProtoMessage() {}
 
 func (x *WatchJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[18]
+	mi := &file_berth_v1_job_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2051,7 +2252,7 @@ func (x *WatchJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobsResponse.ProtoReflect.Descriptor instead.
 func (*WatchJobsResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{18}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *WatchJobsResponse) GetChanges() []*JobChange {
@@ -2079,7 +2280,7 @@ type JobChange struct {
 
 func (x *JobChange) Reset() {
 	*x = JobChange{}
-	mi := &file_berth_v1_job_proto_msgTypes[19]
+	mi := &file_berth_v1_job_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2091,7 +2292,7 @@ func (x *JobChange) String() string {
 func (*JobChange) ProtoMessage() {}
 
 func (x *JobChange) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[19]
+	mi := &file_berth_v1_job_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2104,7 +2305,7 @@ func (x *JobChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobChange.ProtoReflect.Descriptor instead.
 func (*JobChange) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{19}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *JobChange) GetJob() *Job {
@@ -2133,7 +2334,7 @@ type WatchJobRequest struct {
 
 func (x *WatchJobRequest) Reset() {
 	*x = WatchJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[20]
+	mi := &file_berth_v1_job_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2145,7 +2346,7 @@ func (x *WatchJobRequest) String() string {
 func (*WatchJobRequest) ProtoMessage() {}
 
 func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[20]
+	mi := &file_berth_v1_job_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2158,7 +2359,7 @@ func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{20}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *WatchJobRequest) GetId() string {
@@ -2188,7 +2389,7 @@ type WatchJobResponse struct {
 
 func (x *WatchJobResponse) Reset() {
 	*x = WatchJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[21]
+	mi := &file_berth_v1_job_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2200,7 +2401,7 @@ func (x *WatchJobResponse) String() string {
 func (*WatchJobResponse) ProtoMessage() {}
 
 func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[21]
+	mi := &file_berth_v1_job_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2213,7 +2414,7 @@ func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobResponse.ProtoReflect.Descriptor instead.
 func (*WatchJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{21}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *WatchJobResponse) GetJob() *Job {
@@ -2248,7 +2449,7 @@ type StopJobRequest struct {
 
 func (x *StopJobRequest) Reset() {
 	*x = StopJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[22]
+	mi := &file_berth_v1_job_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2260,7 +2461,7 @@ func (x *StopJobRequest) String() string {
 func (*StopJobRequest) ProtoMessage() {}
 
 func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[22]
+	mi := &file_berth_v1_job_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2273,7 +2474,7 @@ func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobRequest.ProtoReflect.Descriptor instead.
 func (*StopJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{22}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *StopJobRequest) GetId() string {
@@ -2299,7 +2500,7 @@ type StopJobResponse struct {
 
 func (x *StopJobResponse) Reset() {
 	*x = StopJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[23]
+	mi := &file_berth_v1_job_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2311,7 +2512,7 @@ func (x *StopJobResponse) String() string {
 func (*StopJobResponse) ProtoMessage() {}
 
 func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[23]
+	mi := &file_berth_v1_job_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2324,7 +2525,7 @@ func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobResponse.ProtoReflect.Descriptor instead.
 func (*StopJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{23}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *StopJobResponse) GetId() string {
@@ -2345,7 +2546,7 @@ type DeleteJobRequest struct {
 
 func (x *DeleteJobRequest) Reset() {
 	*x = DeleteJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[24]
+	mi := &file_berth_v1_job_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2357,7 +2558,7 @@ func (x *DeleteJobRequest) String() string {
 func (*DeleteJobRequest) ProtoMessage() {}
 
 func (x *DeleteJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[24]
+	mi := &file_berth_v1_job_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2370,7 +2571,7 @@ func (x *DeleteJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteJobRequest.ProtoReflect.Descriptor instead.
 func (*DeleteJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{24}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *DeleteJobRequest) GetId() string {
@@ -2396,7 +2597,7 @@ type DeleteJobResponse struct {
 
 func (x *DeleteJobResponse) Reset() {
 	*x = DeleteJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[25]
+	mi := &file_berth_v1_job_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2408,7 +2609,7 @@ func (x *DeleteJobResponse) String() string {
 func (*DeleteJobResponse) ProtoMessage() {}
 
 func (x *DeleteJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[25]
+	mi := &file_berth_v1_job_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2421,7 +2622,7 @@ func (x *DeleteJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteJobResponse.ProtoReflect.Descriptor instead.
 func (*DeleteJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{25}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *DeleteJobResponse) GetId() string {
@@ -2444,7 +2645,7 @@ type OrderJobRequest struct {
 
 func (x *OrderJobRequest) Reset() {
 	*x = OrderJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[26]
+	mi := &file_berth_v1_job_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2456,7 +2657,7 @@ func (x *OrderJobRequest) String() string {
 func (*OrderJobRequest) ProtoMessage() {}
 
 func (x *OrderJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[26]
+	mi := &file_berth_v1_job_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2469,7 +2670,7 @@ func (x *OrderJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OrderJobRequest.ProtoReflect.Descriptor instead.
 func (*OrderJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{26}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *OrderJobRequest) GetId() string {
@@ -2509,7 +2710,7 @@ type OrderJobResponse struct {
 
 func (x *OrderJobResponse) Reset() {
 	*x = OrderJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[27]
+	mi := &file_berth_v1_job_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2521,7 +2722,7 @@ func (x *OrderJobResponse) String() string {
 func (*OrderJobResponse) ProtoMessage() {}
 
 func (x *OrderJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[27]
+	mi := &file_berth_v1_job_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2534,7 +2735,7 @@ func (x *OrderJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OrderJobResponse.ProtoReflect.Descriptor instead.
 func (*OrderJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{27}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *OrderJobResponse) GetId() string {
@@ -2553,7 +2754,7 @@ type GetDefinitionRequest struct {
 
 func (x *GetDefinitionRequest) Reset() {
 	*x = GetDefinitionRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[28]
+	mi := &file_berth_v1_job_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2565,7 +2766,7 @@ func (x *GetDefinitionRequest) String() string {
 func (*GetDefinitionRequest) ProtoMessage() {}
 
 func (x *GetDefinitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[28]
+	mi := &file_berth_v1_job_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2578,7 +2779,7 @@ func (x *GetDefinitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDefinitionRequest.ProtoReflect.Descriptor instead.
 func (*GetDefinitionRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{28}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *GetDefinitionRequest) GetId() string {
@@ -2597,7 +2798,7 @@ type GetDefinitionResponse struct {
 
 func (x *GetDefinitionResponse) Reset() {
 	*x = GetDefinitionResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[29]
+	mi := &file_berth_v1_job_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2609,7 +2810,7 @@ func (x *GetDefinitionResponse) String() string {
 func (*GetDefinitionResponse) ProtoMessage() {}
 
 func (x *GetDefinitionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[29]
+	mi := &file_berth_v1_job_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2622,7 +2823,7 @@ func (x *GetDefinitionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDefinitionResponse.ProtoReflect.Descriptor instead.
 func (*GetDefinitionResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{29}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *GetDefinitionResponse) GetDefinition() []byte {
@@ -2643,7 +2844,7 @@ type SupplyDefinitionRequest struct {
 
 func (x *SupplyDefinitionRequest) Reset() {
 	*x = SupplyDefinitionRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[30]
+	mi := &file_berth_v1_job_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2655,7 +2856,7 @@ func (x *SupplyDefinitionRequest) String() string {
 func (*SupplyDefinitionRequest) ProtoMessage() {}
 
 func (x *SupplyDefinitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[30]
+	mi := &file_berth_v1_job_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2668,7 +2869,7 @@ func (x *SupplyDefinitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SupplyDefinitionRequest.ProtoReflect.Descriptor instead.
 func (*SupplyDefinitionRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{30}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *SupplyDefinitionRequest) GetId() string {
@@ -2695,7 +2896,7 @@ type SupplyDefinitionResponse struct {
 
 func (x *SupplyDefinitionResponse) Reset() {
 	*x = SupplyDefinitionResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[31]
+	mi := &file_berth_v1_job_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2707,7 +2908,7 @@ func (x *SupplyDefinitionResponse) String() string {
 func (*SupplyDefinitionResponse) ProtoMessage() {}
 
 func (x *SupplyDefinitionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[31]
+	mi := &file_berth_v1_job_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2720,7 +2921,7 @@ func (x *SupplyDefinitionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SupplyDefinitionResponse.ProtoReflect.Descriptor instead.
 func (*SupplyDefinitionResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{31}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *SupplyDefinitionResponse) GetId() string {
@@ -2757,7 +2958,7 @@ type ReadLogsRequest struct {
 
 func (x *ReadLogsRequest) Reset() {
 	*x = ReadLogsRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[32]
+	mi := &file_berth_v1_job_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2769,7 +2970,7 @@ func (x *ReadLogsRequest) String() string {
 func (*ReadLogsRequest) ProtoMessage() {}
 
 func (x *ReadLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[32]
+	mi := &file_berth_v1_job_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2782,7 +2983,7 @@ func (x *ReadLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogsRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogsRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{32}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ReadLogsRequest) GetId() string {
@@ -2846,7 +3047,7 @@ type ReadLogsResponse struct {
 
 func (x *ReadLogsResponse) Reset() {
 	*x = ReadLogsResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[33]
+	mi := &file_berth_v1_job_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2858,7 +3059,7 @@ func (x *ReadLogsResponse) String() string {
 func (*ReadLogsResponse) ProtoMessage() {}
 
 func (x *ReadLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[33]
+	mi := &file_berth_v1_job_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2871,7 +3072,7 @@ func (x *ReadLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogsResponse.ProtoReflect.Descriptor instead.
 func (*ReadLogsResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{33}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ReadLogsResponse) GetOp() string {
@@ -2932,7 +3133,7 @@ type ReadFlowStateRequest struct {
 
 func (x *ReadFlowStateRequest) Reset() {
 	*x = ReadFlowStateRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[34]
+	mi := &file_berth_v1_job_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2944,7 +3145,7 @@ func (x *ReadFlowStateRequest) String() string {
 func (*ReadFlowStateRequest) ProtoMessage() {}
 
 func (x *ReadFlowStateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[34]
+	mi := &file_berth_v1_job_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2957,7 +3158,7 @@ func (x *ReadFlowStateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFlowStateRequest.ProtoReflect.Descriptor instead.
 func (*ReadFlowStateRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{34}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ReadFlowStateRequest) GetId() string {
@@ -2976,7 +3177,7 @@ type ReadFlowStateResponse struct {
 
 func (x *ReadFlowStateResponse) Reset() {
 	*x = ReadFlowStateResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[35]
+	mi := &file_berth_v1_job_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2988,7 +3189,7 @@ func (x *ReadFlowStateResponse) String() string {
 func (*ReadFlowStateResponse) ProtoMessage() {}
 
 func (x *ReadFlowStateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[35]
+	mi := &file_berth_v1_job_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3001,7 +3202,7 @@ func (x *ReadFlowStateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFlowStateResponse.ProtoReflect.Descriptor instead.
 func (*ReadFlowStateResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{35}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ReadFlowStateResponse) GetData() []byte {
@@ -3015,7 +3216,7 @@ var File_berth_v1_job_proto protoreflect.FileDescriptor
 
 const file_berth_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12berth/v1/job.proto\x12\bberth.v1\x1a\x14berth/v1/image.proto\x1a\x15berth/v1/secret.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9a\x02\n" +
+	"\x12berth/v1/job.proto\x12\bberth.v1\x1a\x1aberth/v1/explanation.proto\x1a\x14berth/v1/image.proto\x1a\x15berth/v1/secret.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9a\x02\n" +
 	"\x10SubmitJobRequest\x12 \n" +
 	"\n" +
 	"definition\x18\x01 \x01(\fH\x00R\n" +
@@ -3092,7 +3293,20 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"disk_bytes\x18\x04 \x01(\x03R\tdiskBytes\"?\n" +
 	"\x11SubmitJobResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
-	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\x80\x05\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"N\n" +
+	"\x10DryRunJobRequest\x12:\n" +
+	"\n" +
+	"submission\x18\x01 \x01(\v2\x1a.berth.v1.SubmitJobRequestR\n" +
+	"submission\"\x89\x01\n" +
+	"\x11DryRunJobResponse\x12\x1f\n" +
+	"\x03job\x18\x01 \x01(\v2\r.berth.v1.JobR\x03job\x127\n" +
+	"\vexplanation\x18\x02 \x01(\v2\x15.berth.v1.ExplanationR\vexplanation\x12\x1a\n" +
+	"\bwarnings\x18\x03 \x03(\tR\bwarnings\"#\n" +
+	"\x11ExplainJobRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"n\n" +
+	"\x12ExplainJobResponse\x12\x1f\n" +
+	"\x03job\x18\x01 \x01(\v2\r.berth.v1.JobR\x03job\x127\n" +
+	"\vexplanation\x18\x02 \x01(\v2\x15.berth.v1.ExplanationR\vexplanation\"\x80\x05\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -3284,10 +3498,13 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x16LOG_STREAM_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11LOG_STREAM_STDOUT\x10\x01\x12\x15\n" +
 	"\x11LOG_STREAM_STDERR\x10\x02\x12\x13\n" +
-	"\x0fLOG_STREAM_NODE\x10\x032\xee\x06\n" +
+	"\x0fLOG_STREAM_NODE\x10\x032\xfd\a\n" +
 	"\n" +
 	"JobService\x12D\n" +
-	"\tSubmitJob\x12\x1a.berth.v1.SubmitJobRequest\x1a\x1b.berth.v1.SubmitJobResponse\x12;\n" +
+	"\tSubmitJob\x12\x1a.berth.v1.SubmitJobRequest\x1a\x1b.berth.v1.SubmitJobResponse\x12D\n" +
+	"\tDryRunJob\x12\x1a.berth.v1.DryRunJobRequest\x1a\x1b.berth.v1.DryRunJobResponse\x12G\n" +
+	"\n" +
+	"ExplainJob\x12\x1b.berth.v1.ExplainJobRequest\x1a\x1c.berth.v1.ExplainJobResponse\x12;\n" +
 	"\x06GetJob\x12\x17.berth.v1.GetJobRequest\x1a\x18.berth.v1.GetJobResponse\x12A\n" +
 	"\bListJobs\x12\x19.berth.v1.ListJobsRequest\x1a\x1a.berth.v1.ListJobsResponse\x12F\n" +
 	"\tWatchJobs\x12\x1a.berth.v1.WatchJobsRequest\x1a\x1b.berth.v1.WatchJobsResponse0\x01\x12C\n" +
@@ -3313,7 +3530,7 @@ func file_berth_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_berth_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_berth_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
+var file_berth_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_berth_v1_job_proto_goTypes = []any{
 	(JobState)(0),                    // 0: berth.v1.JobState
 	(OpState)(0),                     // 1: berth.v1.OpState
@@ -3327,118 +3544,132 @@ var file_berth_v1_job_proto_goTypes = []any{
 	(*Mount)(nil),                    // 9: berth.v1.Mount
 	(*Limits)(nil),                   // 10: berth.v1.Limits
 	(*SubmitJobResponse)(nil),        // 11: berth.v1.SubmitJobResponse
-	(*Job)(nil),                      // 12: berth.v1.Job
-	(*Op)(nil),                       // 13: berth.v1.Op
-	(*Endpoint)(nil),                 // 14: berth.v1.Endpoint
-	(*Result)(nil),                   // 15: berth.v1.Result
-	(*ResultValue)(nil),              // 16: berth.v1.ResultValue
-	(*Event)(nil),                    // 17: berth.v1.Event
-	(*GetJobRequest)(nil),            // 18: berth.v1.GetJobRequest
-	(*GetJobResponse)(nil),           // 19: berth.v1.GetJobResponse
-	(*ListJobsRequest)(nil),          // 20: berth.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),         // 21: berth.v1.ListJobsResponse
-	(*WatchJobsRequest)(nil),         // 22: berth.v1.WatchJobsRequest
-	(*WatchJobsResponse)(nil),        // 23: berth.v1.WatchJobsResponse
-	(*JobChange)(nil),                // 24: berth.v1.JobChange
-	(*WatchJobRequest)(nil),          // 25: berth.v1.WatchJobRequest
-	(*WatchJobResponse)(nil),         // 26: berth.v1.WatchJobResponse
-	(*StopJobRequest)(nil),           // 27: berth.v1.StopJobRequest
-	(*StopJobResponse)(nil),          // 28: berth.v1.StopJobResponse
-	(*DeleteJobRequest)(nil),         // 29: berth.v1.DeleteJobRequest
-	(*DeleteJobResponse)(nil),        // 30: berth.v1.DeleteJobResponse
-	(*OrderJobRequest)(nil),          // 31: berth.v1.OrderJobRequest
-	(*OrderJobResponse)(nil),         // 32: berth.v1.OrderJobResponse
-	(*GetDefinitionRequest)(nil),     // 33: berth.v1.GetDefinitionRequest
-	(*GetDefinitionResponse)(nil),    // 34: berth.v1.GetDefinitionResponse
-	(*SupplyDefinitionRequest)(nil),  // 35: berth.v1.SupplyDefinitionRequest
-	(*SupplyDefinitionResponse)(nil), // 36: berth.v1.SupplyDefinitionResponse
-	(*ReadLogsRequest)(nil),          // 37: berth.v1.ReadLogsRequest
-	(*ReadLogsResponse)(nil),         // 38: berth.v1.ReadLogsResponse
-	(*ReadFlowStateRequest)(nil),     // 39: berth.v1.ReadFlowStateRequest
-	(*ReadFlowStateResponse)(nil),    // 40: berth.v1.ReadFlowStateResponse
-	nil,                              // 41: berth.v1.JobOptions.VariablesEntry
-	nil,                              // 42: berth.v1.JobOptions.EnvEntry
-	nil,                              // 43: berth.v1.JobOptions.SelectorEntry
-	nil,                              // 44: berth.v1.Op.ResultsEntry
-	nil,                              // 45: berth.v1.ReadLogsRequest.OffsetsEntry
-	(*RegistryCredential)(nil),       // 46: berth.v1.RegistryCredential
-	(*durationpb.Duration)(nil),      // 47: google.protobuf.Duration
-	(*SecretUse)(nil),                // 48: berth.v1.SecretUse
-	(*timestamppb.Timestamp)(nil),    // 49: google.protobuf.Timestamp
-	(*Progress)(nil),                 // 50: berth.v1.Progress
+	(*DryRunJobRequest)(nil),         // 12: berth.v1.DryRunJobRequest
+	(*DryRunJobResponse)(nil),        // 13: berth.v1.DryRunJobResponse
+	(*ExplainJobRequest)(nil),        // 14: berth.v1.ExplainJobRequest
+	(*ExplainJobResponse)(nil),       // 15: berth.v1.ExplainJobResponse
+	(*Job)(nil),                      // 16: berth.v1.Job
+	(*Op)(nil),                       // 17: berth.v1.Op
+	(*Endpoint)(nil),                 // 18: berth.v1.Endpoint
+	(*Result)(nil),                   // 19: berth.v1.Result
+	(*ResultValue)(nil),              // 20: berth.v1.ResultValue
+	(*Event)(nil),                    // 21: berth.v1.Event
+	(*GetJobRequest)(nil),            // 22: berth.v1.GetJobRequest
+	(*GetJobResponse)(nil),           // 23: berth.v1.GetJobResponse
+	(*ListJobsRequest)(nil),          // 24: berth.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),         // 25: berth.v1.ListJobsResponse
+	(*WatchJobsRequest)(nil),         // 26: berth.v1.WatchJobsRequest
+	(*WatchJobsResponse)(nil),        // 27: berth.v1.WatchJobsResponse
+	(*JobChange)(nil),                // 28: berth.v1.JobChange
+	(*WatchJobRequest)(nil),          // 29: berth.v1.WatchJobRequest
+	(*WatchJobResponse)(nil),         // 30: berth.v1.WatchJobResponse
+	(*StopJobRequest)(nil),           // 31: berth.v1.StopJobRequest
+	(*StopJobResponse)(nil),          // 32: berth.v1.StopJobResponse
+	(*DeleteJobRequest)(nil),         // 33: berth.v1.DeleteJobRequest
+	(*DeleteJobResponse)(nil),        // 34: berth.v1.DeleteJobResponse
+	(*OrderJobRequest)(nil),          // 35: berth.v1.OrderJobRequest
+	(*OrderJobResponse)(nil),         // 36: berth.v1.OrderJobResponse
+	(*GetDefinitionRequest)(nil),     // 37: berth.v1.GetDefinitionRequest
+	(*GetDefinitionResponse)(nil),    // 38: berth.v1.GetDefinitionResponse
+	(*SupplyDefinitionRequest)(nil),  // 39: berth.v1.SupplyDefinitionRequest
+	(*SupplyDefinitionResponse)(nil), // 40: berth.v1.SupplyDefinitionResponse
+	(*ReadLogsRequest)(nil),          // 41: berth.v1.ReadLogsRequest
+	(*ReadLogsResponse)(nil),         // 42: berth.v1.ReadLogsResponse
+	(*ReadFlowStateRequest)(nil),     // 43: berth.v1.ReadFlowStateRequest
+	(*ReadFlowStateResponse)(nil),    // 44: berth.v1.ReadFlowStateResponse
+	nil,                              // 45: berth.v1.JobOptions.VariablesEntry
+	nil,                              // 46: berth.v1.JobOptions.EnvEntry
+	nil,                              // 47: berth.v1.JobOptions.SelectorEntry
+	nil,                              // 48: berth.v1.Op.ResultsEntry
+	nil,                              // 49: berth.v1.ReadLogsRequest.OffsetsEntry
+	(*RegistryCredential)(nil),       // 50: berth.v1.RegistryCredential
+	(*durationpb.Duration)(nil),      // 51: google.protobuf.Duration
+	(*SecretUse)(nil),                // 52: berth.v1.SecretUse
+	(*Explanation)(nil),              // 53: berth.v1.Explanation
+	(*timestamppb.Timestamp)(nil),    // 54: google.protobuf.Timestamp
+	(*Progress)(nil),                 // 55: berth.v1.Progress
 }
 var file_berth_v1_job_proto_depIdxs = []int32{
 	6,  // 0: berth.v1.SubmitJobRequest.command:type_name -> berth.v1.Command
 	7,  // 1: berth.v1.SubmitJobRequest.options:type_name -> berth.v1.JobOptions
-	46, // 2: berth.v1.SubmitJobRequest.credentials:type_name -> berth.v1.RegistryCredential
-	41, // 3: berth.v1.JobOptions.variables:type_name -> berth.v1.JobOptions.VariablesEntry
-	42, // 4: berth.v1.JobOptions.env:type_name -> berth.v1.JobOptions.EnvEntry
+	50, // 2: berth.v1.SubmitJobRequest.credentials:type_name -> berth.v1.RegistryCredential
+	45, // 3: berth.v1.JobOptions.variables:type_name -> berth.v1.JobOptions.VariablesEntry
+	46, // 4: berth.v1.JobOptions.env:type_name -> berth.v1.JobOptions.EnvEntry
 	10, // 5: berth.v1.JobOptions.limits:type_name -> berth.v1.Limits
-	47, // 6: berth.v1.JobOptions.timeout:type_name -> google.protobuf.Duration
+	51, // 6: berth.v1.JobOptions.timeout:type_name -> google.protobuf.Duration
 	9,  // 7: berth.v1.JobOptions.mounts:type_name -> berth.v1.Mount
-	47, // 8: berth.v1.JobOptions.queue_timeout:type_name -> google.protobuf.Duration
-	48, // 9: berth.v1.JobOptions.secrets:type_name -> berth.v1.SecretUse
+	51, // 8: berth.v1.JobOptions.queue_timeout:type_name -> google.protobuf.Duration
+	52, // 9: berth.v1.JobOptions.secrets:type_name -> berth.v1.SecretUse
 	8,  // 10: berth.v1.JobOptions.publish:type_name -> berth.v1.PublishedPort
-	43, // 11: berth.v1.JobOptions.selector:type_name -> berth.v1.JobOptions.SelectorEntry
-	0,  // 12: berth.v1.Job.state:type_name -> berth.v1.JobState
-	49, // 13: berth.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	49, // 14: berth.v1.Job.started_at:type_name -> google.protobuf.Timestamp
-	49, // 15: berth.v1.Job.ended_at:type_name -> google.protobuf.Timestamp
-	1,  // 16: berth.v1.Op.state:type_name -> berth.v1.OpState
-	50, // 17: berth.v1.Op.progress:type_name -> berth.v1.Progress
-	10, // 18: berth.v1.Op.limits:type_name -> berth.v1.Limits
-	44, // 19: berth.v1.Op.results:type_name -> berth.v1.Op.ResultsEntry
-	49, // 20: berth.v1.Op.started_at:type_name -> google.protobuf.Timestamp
-	49, // 21: berth.v1.Op.ended_at:type_name -> google.protobuf.Timestamp
-	14, // 22: berth.v1.Op.endpoints:type_name -> berth.v1.Endpoint
-	8,  // 23: berth.v1.Op.published:type_name -> berth.v1.PublishedPort
-	48, // 24: berth.v1.Op.secrets:type_name -> berth.v1.SecretUse
-	2,  // 25: berth.v1.Endpoint.status:type_name -> berth.v1.EndpointStatus
-	16, // 26: berth.v1.Result.values:type_name -> berth.v1.ResultValue
-	49, // 27: berth.v1.Event.time:type_name -> google.protobuf.Timestamp
-	12, // 28: berth.v1.GetJobResponse.job:type_name -> berth.v1.Job
-	13, // 29: berth.v1.GetJobResponse.ops:type_name -> berth.v1.Op
-	17, // 30: berth.v1.GetJobResponse.events:type_name -> berth.v1.Event
-	0,  // 31: berth.v1.ListJobsRequest.states:type_name -> berth.v1.JobState
-	12, // 32: berth.v1.ListJobsResponse.jobs:type_name -> berth.v1.Job
-	24, // 33: berth.v1.WatchJobsResponse.changes:type_name -> berth.v1.JobChange
-	12, // 34: berth.v1.JobChange.job:type_name -> berth.v1.Job
-	12, // 35: berth.v1.WatchJobResponse.job:type_name -> berth.v1.Job
-	13, // 36: berth.v1.WatchJobResponse.ops:type_name -> berth.v1.Op
-	3,  // 37: berth.v1.OrderJobRequest.verb:type_name -> berth.v1.Verb
-	45, // 38: berth.v1.ReadLogsRequest.offsets:type_name -> berth.v1.ReadLogsRequest.OffsetsEntry
-	4,  // 39: berth.v1.ReadLogsResponse.stream:type_name -> berth.v1.LogStream
-	49, // 40: berth.v1.ReadLogsResponse.time:type_name -> google.protobuf.Timestamp
-	15, // 41: berth.v1.Op.ResultsEntry.value:type_name -> berth.v1.Result
-	5,  // 42: berth.v1.JobService.SubmitJob:input_type -> berth.v1.SubmitJobRequest
-	18, // 43: berth.v1.JobService.GetJob:input_type -> berth.v1.GetJobRequest
-	20, // 44: berth.v1.JobService.ListJobs:input_type -> berth.v1.ListJobsRequest
-	22, // 45: berth.v1.JobService.WatchJobs:input_type -> berth.v1.WatchJobsRequest
-	25, // 46: berth.v1.JobService.WatchJob:input_type -> berth.v1.WatchJobRequest
-	27, // 47: berth.v1.JobService.StopJob:input_type -> berth.v1.StopJobRequest
-	29, // 48: berth.v1.JobService.DeleteJob:input_type -> berth.v1.DeleteJobRequest
-	31, // 49: berth.v1.JobService.OrderJob:input_type -> berth.v1.OrderJobRequest
-	33, // 50: berth.v1.JobService.GetDefinition:input_type -> berth.v1.GetDefinitionRequest
-	35, // 51: berth.v1.JobService.SupplyDefinition:input_type -> berth.v1.SupplyDefinitionRequest
-	37, // 52: berth.v1.JobService.ReadLogs:input_type -> berth.v1.ReadLogsRequest
-	39, // 53: berth.v1.JobService.ReadFlowState:input_type -> berth.v1.ReadFlowStateRequest
-	11, // 54: berth.v1.JobService.SubmitJob:output_type -> berth.v1.SubmitJobResponse
-	19, // 55: berth.v1.JobService.GetJob:output_type -> berth.v1.GetJobResponse
-	21, // 56: berth.v1.JobService.ListJobs:output_type -> berth.v1.ListJobsResponse
-	23, // 57: berth.v1.JobService.WatchJobs:output_type -> berth.v1.WatchJobsResponse
-	26, // 58: berth.v1.JobService.WatchJob:output_type -> berth.v1.WatchJobResponse
-	28, // 59: berth.v1.JobService.StopJob:output_type -> berth.v1.StopJobResponse
-	30, // 60: berth.v1.JobService.DeleteJob:output_type -> berth.v1.DeleteJobResponse
-	32, // 61: berth.v1.JobService.OrderJob:output_type -> berth.v1.OrderJobResponse
-	34, // 62: berth.v1.JobService.GetDefinition:output_type -> berth.v1.GetDefinitionResponse
-	36, // 63: berth.v1.JobService.SupplyDefinition:output_type -> berth.v1.SupplyDefinitionResponse
-	38, // 64: berth.v1.JobService.ReadLogs:output_type -> berth.v1.ReadLogsResponse
-	40, // 65: berth.v1.JobService.ReadFlowState:output_type -> berth.v1.ReadFlowStateResponse
-	54, // [54:66] is the sub-list for method output_type
-	42, // [42:54] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	47, // 11: berth.v1.JobOptions.selector:type_name -> berth.v1.JobOptions.SelectorEntry
+	5,  // 12: berth.v1.DryRunJobRequest.submission:type_name -> berth.v1.SubmitJobRequest
+	16, // 13: berth.v1.DryRunJobResponse.job:type_name -> berth.v1.Job
+	53, // 14: berth.v1.DryRunJobResponse.explanation:type_name -> berth.v1.Explanation
+	16, // 15: berth.v1.ExplainJobResponse.job:type_name -> berth.v1.Job
+	53, // 16: berth.v1.ExplainJobResponse.explanation:type_name -> berth.v1.Explanation
+	0,  // 17: berth.v1.Job.state:type_name -> berth.v1.JobState
+	54, // 18: berth.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	54, // 19: berth.v1.Job.started_at:type_name -> google.protobuf.Timestamp
+	54, // 20: berth.v1.Job.ended_at:type_name -> google.protobuf.Timestamp
+	1,  // 21: berth.v1.Op.state:type_name -> berth.v1.OpState
+	55, // 22: berth.v1.Op.progress:type_name -> berth.v1.Progress
+	10, // 23: berth.v1.Op.limits:type_name -> berth.v1.Limits
+	48, // 24: berth.v1.Op.results:type_name -> berth.v1.Op.ResultsEntry
+	54, // 25: berth.v1.Op.started_at:type_name -> google.protobuf.Timestamp
+	54, // 26: berth.v1.Op.ended_at:type_name -> google.protobuf.Timestamp
+	18, // 27: berth.v1.Op.endpoints:type_name -> berth.v1.Endpoint
+	8,  // 28: berth.v1.Op.published:type_name -> berth.v1.PublishedPort
+	52, // 29: berth.v1.Op.secrets:type_name -> berth.v1.SecretUse
+	2,  // 30: berth.v1.Endpoint.status:type_name -> berth.v1.EndpointStatus
+	20, // 31: berth.v1.Result.values:type_name -> berth.v1.ResultValue
+	54, // 32: berth.v1.Event.time:type_name -> google.protobuf.Timestamp
+	16, // 33: berth.v1.GetJobResponse.job:type_name -> berth.v1.Job
+	17, // 34: berth.v1.GetJobResponse.ops:type_name -> berth.v1.Op
+	21, // 35: berth.v1.GetJobResponse.events:type_name -> berth.v1.Event
+	0,  // 36: berth.v1.ListJobsRequest.states:type_name -> berth.v1.JobState
+	16, // 37: berth.v1.ListJobsResponse.jobs:type_name -> berth.v1.Job
+	28, // 38: berth.v1.WatchJobsResponse.changes:type_name -> berth.v1.JobChange
+	16, // 39: berth.v1.JobChange.job:type_name -> berth.v1.Job
+	16, // 40: berth.v1.WatchJobResponse.job:type_name -> berth.v1.Job
+	17, // 41: berth.v1.WatchJobResponse.ops:type_name -> berth.v1.Op
+	3,  // 42: berth.v1.OrderJobRequest.verb:type_name -> berth.v1.Verb
+	49, // 43: berth.v1.ReadLogsRequest.offsets:type_name -> berth.v1.ReadLogsRequest.OffsetsEntry
+	4,  // 44: berth.v1.ReadLogsResponse.stream:type_name -> berth.v1.LogStream
+	54, // 45: berth.v1.ReadLogsResponse.time:type_name -> google.protobuf.Timestamp
+	19, // 46: berth.v1.Op.ResultsEntry.value:type_name -> berth.v1.Result
+	5,  // 47: berth.v1.JobService.SubmitJob:input_type -> berth.v1.SubmitJobRequest
+	12, // 48: berth.v1.JobService.DryRunJob:input_type -> berth.v1.DryRunJobRequest
+	14, // 49: berth.v1.JobService.ExplainJob:input_type -> berth.v1.ExplainJobRequest
+	22, // 50: berth.v1.JobService.GetJob:input_type -> berth.v1.GetJobRequest
+	24, // 51: berth.v1.JobService.ListJobs:input_type -> berth.v1.ListJobsRequest
+	26, // 52: berth.v1.JobService.WatchJobs:input_type -> berth.v1.WatchJobsRequest
+	29, // 53: berth.v1.JobService.WatchJob:input_type -> berth.v1.WatchJobRequest
+	31, // 54: berth.v1.JobService.StopJob:input_type -> berth.v1.StopJobRequest
+	33, // 55: berth.v1.JobService.DeleteJob:input_type -> berth.v1.DeleteJobRequest
+	35, // 56: berth.v1.JobService.OrderJob:input_type -> berth.v1.OrderJobRequest
+	37, // 57: berth.v1.JobService.GetDefinition:input_type -> berth.v1.GetDefinitionRequest
+	39, // 58: berth.v1.JobService.SupplyDefinition:input_type -> berth.v1.SupplyDefinitionRequest
+	41, // 59: berth.v1.JobService.ReadLogs:input_type -> berth.v1.ReadLogsRequest
+	43, // 60: berth.v1.JobService.ReadFlowState:input_type -> berth.v1.ReadFlowStateRequest
+	11, // 61: berth.v1.JobService.SubmitJob:output_type -> berth.v1.SubmitJobResponse
+	13, // 62: berth.v1.JobService.DryRunJob:output_type -> berth.v1.DryRunJobResponse
+	15, // 63: berth.v1.JobService.ExplainJob:output_type -> berth.v1.ExplainJobResponse
+	23, // 64: berth.v1.JobService.GetJob:output_type -> berth.v1.GetJobResponse
+	25, // 65: berth.v1.JobService.ListJobs:output_type -> berth.v1.ListJobsResponse
+	27, // 66: berth.v1.JobService.WatchJobs:output_type -> berth.v1.WatchJobsResponse
+	30, // 67: berth.v1.JobService.WatchJob:output_type -> berth.v1.WatchJobResponse
+	32, // 68: berth.v1.JobService.StopJob:output_type -> berth.v1.StopJobResponse
+	34, // 69: berth.v1.JobService.DeleteJob:output_type -> berth.v1.DeleteJobResponse
+	36, // 70: berth.v1.JobService.OrderJob:output_type -> berth.v1.OrderJobResponse
+	38, // 71: berth.v1.JobService.GetDefinition:output_type -> berth.v1.GetDefinitionResponse
+	40, // 72: berth.v1.JobService.SupplyDefinition:output_type -> berth.v1.SupplyDefinitionResponse
+	42, // 73: berth.v1.JobService.ReadLogs:output_type -> berth.v1.ReadLogsResponse
+	44, // 74: berth.v1.JobService.ReadFlowState:output_type -> berth.v1.ReadFlowStateResponse
+	61, // [61:75] is the sub-list for method output_type
+	47, // [47:61] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_berth_v1_job_proto_init() }
@@ -3446,6 +3677,7 @@ func file_berth_v1_job_proto_init() {
 	if File_berth_v1_job_proto != nil {
 		return
 	}
+	file_berth_v1_explanation_proto_init()
 	file_berth_v1_image_proto_init()
 	file_berth_v1_secret_proto_init()
 	file_berth_v1_job_proto_msgTypes[0].OneofWrappers = []any{
@@ -3459,16 +3691,16 @@ func file_berth_v1_job_proto_init() {
 		(*Mount_Volume)(nil),
 		(*Mount_Cache)(nil),
 	}
-	file_berth_v1_job_proto_msgTypes[7].OneofWrappers = []any{}
-	file_berth_v1_job_proto_msgTypes[8].OneofWrappers = []any{}
 	file_berth_v1_job_proto_msgTypes[11].OneofWrappers = []any{}
+	file_berth_v1_job_proto_msgTypes[12].OneofWrappers = []any{}
+	file_berth_v1_job_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_v1_job_proto_rawDesc), len(file_berth_v1_job_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   41,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -17,18 +17,25 @@ import (
 
 type jobService struct{ jobs *jobs.Service }
 
-func (s jobService) SubmitJob(ctx context.Context, r *berthv1.SubmitJobRequest) (*berthv1.SubmitJobResponse, error) {
+func submissionOf(ctx context.Context, r *berthv1.SubmitJobRequest) (jobs.Submission, error) {
 	submission := jobs.Submission{Namespace: namespaceOf(ctx), Trusted: callerOf(ctx).Platform(), Name: r.GetName(), Definition: r.GetDefinition(), Overrides: overrides(r)}
 	if c := r.GetCommand(); c != nil {
 		submission.Command = &flow.Command{Image: c.GetImage(), Entrypoint: c.GetEntrypoint(), Args: c.GetArgs(), WorkDir: c.GetWorkDir(), Output: c.GetOutput()}
 		for _, port := range c.GetExpose() {
 			if port == 0 || port > math.MaxUint16 {
-				return nil, model.Refuse(model.ErrInvalid, fmt.Errorf("--expose: %d is not a port", port))
+				return submission, model.Refuse(model.ErrInvalid, fmt.Errorf("--expose: %d is not a port", port))
 			}
 			submission.Command.Ports = append(submission.Command.Ports, uint16(port))
 		}
 	}
-	var err error
+	return submission, nil
+}
+
+func (s jobService) SubmitJob(ctx context.Context, r *berthv1.SubmitJobRequest) (*berthv1.SubmitJobResponse, error) {
+	submission, err := submissionOf(ctx, r)
+	if err != nil {
+		return nil, err
+	}
 	if submission.Key, err = keyOf(r); err != nil {
 		return nil, err
 	}

@@ -29,6 +29,7 @@ func (s poolService) GetPool(ctx context.Context, r *berthv1.GetPoolRequest) (*b
 
 func (s poolService) UpdatePool(ctx context.Context, r *berthv1.UpdatePoolRequest) (*berthv1.UpdatePoolResponse, error) {
 	update := pools.Update{Market: (*model.Secret)(r.MarketUrl)}
+	update.Tuning = pools.Tuning{Strategy: (*model.Strategy)(r.Strategy), MilliCPU: r.DefaultCpuMillis, Memory: r.DefaultMemoryBytes, Disk: r.DefaultDiskBytes}
 	if r.Required != nil {
 		update.Required = new(model.Secret(r.GetRequired()))
 	}
@@ -45,7 +46,11 @@ func (s poolService) PrunePool(ctx context.Context, r *berthv1.PrunePoolRequest)
 }
 
 func wirePool(view pools.View) *berthv1.Pool {
-	pool := &berthv1.Pool{Name: view.Name, MarketUrl: text(view.Market)}
+	request := view.Settings.Request
+	pool := &berthv1.Pool{
+		Name: view.Name, MarketUrl: text(view.Market), Strategy: string(view.Settings.Strategy),
+		DefaultCpuMillis: request.MilliCPU, DefaultMemoryBytes: request.Memory, DefaultDiskBytes: request.Disk,
+	}
 	for _, r := range view.Required {
 		pool.Required = append(pool.Required, wireRequirement(r))
 	}

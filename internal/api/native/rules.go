@@ -52,6 +52,8 @@ func rules() map[string]rule {
 		v1.ImageServicePruneImagesProcedure: changes(editors),
 
 		v1.JobServiceSubmitJobProcedure:        changes(editors),
+		v1.JobServiceDryRunJobProcedure:        reads(editors),
+		v1.JobServiceExplainJobProcedure:       reads(viewers),
 		v1.JobServiceGetJobProcedure:           reads(viewers),
 		v1.JobServiceListJobsProcedure:         reads(viewers),
 		v1.JobServiceWatchJobProcedure:         reads(viewers),

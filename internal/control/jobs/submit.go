@@ -43,15 +43,30 @@ func (s *Service) Submit(ctx context.Context, sub Submission) (id string, warnin
 	if done := ticket.Done; done != nil {
 		return done.ID, done.Warnings, nil
 	}
-	compiled, err := s.compile(sub)
+	job, compiled, err := s.draft(sub)
 	if err != nil {
 		return "", nil, err
+	}
+	if err := s.Files.Claim(ctx, job, compiled.Plan.Mounts); err != nil {
+		return "", nil, err
+	}
+	if err := s.admit(ctx, job, compiled, ticket); err != nil {
+		return "", nil, errors.Join(err, s.Files.Unclaim(ctx, job))
+	}
+	return job.ID, compiled.Warnings, nil
+}
+
+// draft returns a job that is yet to be admitted.
+func (s *Service) draft(sub Submission) (model.Job, flow.Compiled, error) {
+	compiled, err := s.compile(sub)
+	if err != nil {
+		return model.Job{}, compiled, err
 	}
 	if plan := &compiled.Plan; plan.Logistics.Send.Mode != model.TransferNone {
 		// Only the stub's logistics count. The flags apply to the definition to come.
 		*plan = model.Plan{Logistics: plan.Logistics, Definition: plan.Definition, Mounts: plan.Mounts}
 		if plan.Overrides, err = json.Marshal(sub.Overrides); err != nil {
-			return "", nil, err
+			return model.Job{}, compiled, err
 		}
 	}
 	job := model.Job{
@@ -63,13 +78,7 @@ func (s *Service) Submit(ctx context.Context, sub Submission) (id string, warnin
 		Send:         compiled.Plan.Logistics.Send.Mode,
 		Receive:      compiled.Plan.Logistics.Receive.Mode,
 	}
-	if err := s.Files.Claim(ctx, job, compiled.Plan.Mounts); err != nil {
-		return "", nil, err
-	}
-	if err := s.admit(ctx, job, compiled, ticket); err != nil {
-		return "", nil, errors.Join(err, s.Files.Unclaim(ctx, job))
-	}
-	return job.ID, compiled.Warnings, nil
+	return job, compiled, nil
 }
 
 // Supply gives a job the definition that it listens for, and returns the job's

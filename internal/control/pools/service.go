@@ -1,9 +1,9 @@
-// Package pools keeps what each pool requires of its nodes, and tells them. A
-// pool's credentials are stored sealed, go to its nodes, and are in no answer.
+// Package pools keeps how each pool places work and what it requires of its nodes,
+// and tells them. A pool's credentials are stored sealed, go to its nodes, and are in
+// no answer.
 package pools
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/control/nodes"
@@ -23,7 +22,8 @@ import (
 	"github.com/berth/berth/jobspec"
 )
 
-// A Service manages pools. Those that exist are the default one and those that have a node.
+// A Service manages pools. Those that exist are the default one, those that have a node
+// and those that have been updated.
 type Service struct {
 	Ledger *ledger.Ledger
 	Store  *store.Store
@@ -38,6 +38,7 @@ type Service struct {
 // A View is a pool without its secrets.
 type View struct {
 	Name     string
+	Settings model.PoolSettings
 	Required []model.Requirement
 	Market   string
 	Nodes    []NodeStock
@@ -54,12 +55,14 @@ type Update struct {
 	// Required is a file in the shape of a market's list.
 	Required *model.Secret
 	Market   *model.Secret
+	Tuning   Tuning
 }
 
 // A roster is a pool's name with its connected nodes, by id.
 type roster struct {
-	name  string
-	nodes []member
+	name     string
+	settings model.PoolSettings
+	nodes    []member
 }
 
 type member struct {
@@ -69,22 +72,25 @@ type member struct {
 
 // rosters returns one for each pool, by name.
 func (s *Service) rosters(ctx context.Context) ([]roster, error) {
-	summary, err := s.Nodes.Summarize(ctx)
-	if err != nil {
-		return nil, err
-	}
-	members := map[string][]member{model.DefaultPool: nil}
-	for _, node := range summary.Nodes {
-		if stockist, err := s.Nodes.Node(node.ID); err == nil {
-			members[node.Pool] = append(members[node.Pool], member{node.ID, stockist})
+	var all []roster
+	names := map[string][]string{}
+	err := s.Ledger.View(ctx, func(state *ledger.State) {
+		for _, name := range state.Index.Pools() {
+			all = append(all, roster{name: name, settings: state.Index.Settings(name)})
+		}
+		for id, node := range state.Nodes {
+			names[node.Pool] = append(names[node.Pool], id)
+		}
+	})
+	for i, r := range all {
+		slices.Sort(names[r.name])
+		for _, id := range names[r.name] {
+			if stockist, err := s.Nodes.Node(id); err == nil {
+				all[i].nodes = append(all[i].nodes, member{id, stockist})
+			}
 		}
 	}
-	var all []roster
-	for name, nodes := range members {
-		all = append(all, roster{name, nodes})
-	}
-	slices.SortFunc(all, func(a, b roster) int { return cmp.Compare(a.name, b.name) })
-	return all, nil
+	return all, err
 }
 
 func (s *Service) roster(ctx context.Context, name string) (roster, error) {
@@ -130,7 +136,7 @@ func (s *Service) view(ctx context.Context, r roster) (View, error) {
 	if err != nil {
 		return View{}, err
 	}
-	view := View{Name: r.name, Market: outbound.Redact(string(pool.Market))}
+	view := View{Name: r.name, Settings: r.settings, Market: outbound.Redact(string(pool.Market))}
 	for _, image := range pool.Required.Images {
 		view.Required = append(view.Required, image.Requirement())
 	}
@@ -155,11 +161,14 @@ func (s *Service) Fetching(ctx context.Context) bool {
 	})
 }
 
-// Update stores a change and tells the pool's nodes. Bad input changes nothing.
+// Update stores a change, making the pool if need be, and tells its nodes. Bad input changes nothing.
 func (s *Service) Update(ctx context.Context, name string, u Update) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
 	r, err := s.roster(ctx, name)
+	if errors.Is(err, model.ErrNotFound) {
+		err = model.CheckName("pool", name)
+	}
 	if err != nil {
 		return err
 	}
@@ -170,10 +179,7 @@ func (s *Service) Update(ctx context.Context, name string, u Update) error {
 	if pool, err = u.apply(pool); err != nil {
 		return model.Refuse(model.ErrInvalid, err)
 	}
-	err = s.Ledger.Commit(ctx, func(*ledger.State, time.Time) (model.Changes, error) {
-		return model.Changes{Pools: []model.Pool{pool}}, nil
-	})
-	if err != nil {
+	if err := s.Ledger.Commit(ctx, u.Tuning.store(pool)); err != nil {
 		return err
 	}
 	return r.tell(context.WithoutCancel(ctx), pool)

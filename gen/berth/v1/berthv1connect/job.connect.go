@@ -35,6 +35,10 @@ const (
 const (
 	// JobServiceSubmitJobProcedure is the fully-qualified name of the JobService's SubmitJob RPC.
 	JobServiceSubmitJobProcedure = "/berth.v1.JobService/SubmitJob"
+	// JobServiceDryRunJobProcedure is the fully-qualified name of the JobService's DryRunJob RPC.
+	JobServiceDryRunJobProcedure = "/berth.v1.JobService/DryRunJob"
+	// JobServiceExplainJobProcedure is the fully-qualified name of the JobService's ExplainJob RPC.
+	JobServiceExplainJobProcedure = "/berth.v1.JobService/ExplainJob"
 	// JobServiceGetJobProcedure is the fully-qualified name of the JobService's GetJob RPC.
 	JobServiceGetJobProcedure = "/berth.v1.JobService/GetJob"
 	// JobServiceListJobsProcedure is the fully-qualified name of the JobService's ListJobs RPC.
@@ -67,6 +71,11 @@ type JobServiceClient interface {
 	// SubmitJob returns once the job is stored durably. It gives INVALID_ARGUMENT
 	// for a faulty job, and FAILED_PRECONDITION for one that no node can honour.
 	SubmitJob(context.Context, *v1.SubmitJobRequest) (*v1.SubmitJobResponse, error)
+	// DryRunJob says what would become of a submission, and changes nothing. It fails as
+	// SubmitJob does, except that a refusal by the scheduler or a quota is a verdict.
+	DryRunJob(context.Context, *v1.DryRunJobRequest) (*v1.DryRunJobResponse, error)
+	// ExplainJob says why a job waits, or ended as it did.
+	ExplainJob(context.Context, *v1.ExplainJobRequest) (*v1.ExplainJobResponse, error)
 	GetJob(context.Context, *v1.GetJobRequest) (*v1.GetJobResponse, error)
 	// ListJobs lists the newest first, without their ops.
 	ListJobs(context.Context, *v1.ListJobsRequest) (*v1.ListJobsResponse, error)
@@ -110,6 +119,18 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			httpClient,
 			baseURL+JobServiceSubmitJobProcedure,
 			connect.WithSchema(jobServiceMethods.ByName("SubmitJob")),
+			connect.WithClientOptions(opts...),
+		),
+		dryRunJob: connect.NewClient[v1.DryRunJobRequest, v1.DryRunJobResponse](
+			httpClient,
+			baseURL+JobServiceDryRunJobProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("DryRunJob")),
+			connect.WithClientOptions(opts...),
+		),
+		explainJob: connect.NewClient[v1.ExplainJobRequest, v1.ExplainJobResponse](
+			httpClient,
+			baseURL+JobServiceExplainJobProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("ExplainJob")),
 			connect.WithClientOptions(opts...),
 		),
 		getJob: connect.NewClient[v1.GetJobRequest, v1.GetJobResponse](
@@ -184,6 +205,8 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 // jobServiceClient implements JobServiceClient.
 type jobServiceClient struct {
 	submitJob        *connect.Client[v1.SubmitJobRequest, v1.SubmitJobResponse]
+	dryRunJob        *connect.Client[v1.DryRunJobRequest, v1.DryRunJobResponse]
+	explainJob       *connect.Client[v1.ExplainJobRequest, v1.ExplainJobResponse]
 	getJob           *connect.Client[v1.GetJobRequest, v1.GetJobResponse]
 	listJobs         *connect.Client[v1.ListJobsRequest, v1.ListJobsResponse]
 	watchJobs        *connect.Client[v1.WatchJobsRequest, v1.WatchJobsResponse]
@@ -200,6 +223,24 @@ type jobServiceClient struct {
 // SubmitJob calls berth.v1.JobService.SubmitJob.
 func (c *jobServiceClient) SubmitJob(ctx context.Context, req *v1.SubmitJobRequest) (*v1.SubmitJobResponse, error) {
 	response, err := c.submitJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// DryRunJob calls berth.v1.JobService.DryRunJob.
+func (c *jobServiceClient) DryRunJob(ctx context.Context, req *v1.DryRunJobRequest) (*v1.DryRunJobResponse, error) {
+	response, err := c.dryRunJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ExplainJob calls berth.v1.JobService.ExplainJob.
+func (c *jobServiceClient) ExplainJob(ctx context.Context, req *v1.ExplainJobRequest) (*v1.ExplainJobResponse, error) {
+	response, err := c.explainJob.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -294,6 +335,11 @@ type JobServiceHandler interface {
 	// SubmitJob returns once the job is stored durably. It gives INVALID_ARGUMENT
 	// for a faulty job, and FAILED_PRECONDITION for one that no node can honour.
 	SubmitJob(context.Context, *v1.SubmitJobRequest) (*v1.SubmitJobResponse, error)
+	// DryRunJob says what would become of a submission, and changes nothing. It fails as
+	// SubmitJob does, except that a refusal by the scheduler or a quota is a verdict.
+	DryRunJob(context.Context, *v1.DryRunJobRequest) (*v1.DryRunJobResponse, error)
+	// ExplainJob says why a job waits, or ended as it did.
+	ExplainJob(context.Context, *v1.ExplainJobRequest) (*v1.ExplainJobResponse, error)
 	GetJob(context.Context, *v1.GetJobRequest) (*v1.GetJobResponse, error)
 	// ListJobs lists the newest first, without their ops.
 	ListJobs(context.Context, *v1.ListJobsRequest) (*v1.ListJobsResponse, error)
@@ -333,6 +379,18 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		JobServiceSubmitJobProcedure,
 		svc.SubmitJob,
 		connect.WithSchema(jobServiceMethods.ByName("SubmitJob")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceDryRunJobHandler := connect.NewUnaryHandlerSimple(
+		JobServiceDryRunJobProcedure,
+		svc.DryRunJob,
+		connect.WithSchema(jobServiceMethods.ByName("DryRunJob")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceExplainJobHandler := connect.NewUnaryHandlerSimple(
+		JobServiceExplainJobProcedure,
+		svc.ExplainJob,
+		connect.WithSchema(jobServiceMethods.ByName("ExplainJob")),
 		connect.WithHandlerOptions(opts...),
 	)
 	jobServiceGetJobHandler := connect.NewUnaryHandlerSimple(
@@ -405,6 +463,10 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		switch r.URL.Path {
 		case JobServiceSubmitJobProcedure:
 			jobServiceSubmitJobHandler.ServeHTTP(w, r)
+		case JobServiceDryRunJobProcedure:
+			jobServiceDryRunJobHandler.ServeHTTP(w, r)
+		case JobServiceExplainJobProcedure:
+			jobServiceExplainJobHandler.ServeHTTP(w, r)
 		case JobServiceGetJobProcedure:
 			jobServiceGetJobHandler.ServeHTTP(w, r)
 		case JobServiceListJobsProcedure:
@@ -438,6 +500,14 @@ type UnimplementedJobServiceHandler struct{}
 
 func (UnimplementedJobServiceHandler) SubmitJob(context.Context, *v1.SubmitJobRequest) (*v1.SubmitJobResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.JobService.SubmitJob is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) DryRunJob(context.Context, *v1.DryRunJobRequest) (*v1.DryRunJobResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.JobService.DryRunJob is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) ExplainJob(context.Context, *v1.ExplainJobRequest) (*v1.ExplainJobResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.JobService.ExplainJob is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) GetJob(context.Context, *v1.GetJobRequest) (*v1.GetJobResponse, error) {
