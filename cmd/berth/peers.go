@@ -46,7 +46,7 @@ type peer struct {
 func (s *server) serveAsPeer(ctx context.Context) error {
 	p := &peer{server: s, settled: make(chan struct{})}
 	p.settle = sync.OnceFunc(func() { close(p.settled) })
-	if err := startAll(ctx, s.openMachine, p.openDatabase, p.startElection, p.startResident); err != nil || ctx.Err() != nil {
+	if err := startAll(ctx, s.openMachine, s.findStorage, p.openDatabase, s.claimBlobs, p.startElection, p.startResident); err != nil || ctx.Err() != nil {
 		return err
 	}
 	socket, err := s.config.Listen()
@@ -77,12 +77,8 @@ func postgresConfig(c cli.ServerConfig) (store.Postgres, error) {
 	return database, nil
 }
 
-func (p *peer) openDatabase(ctx context.Context) error {
-	database, err := postgresConfig(p.config)
-	if err != nil {
-		return err
-	}
-	if p.store, err = store.OpenPostgres(ctx, database, p.path("berth.key")); err != nil {
+func (p *peer) openDatabase(ctx context.Context) (err error) {
+	if p.store, err = store.OpenPostgres(ctx, p.storage.database.Postgres, p.storage.keyFile); err != nil {
 		return err
 	}
 	p.undo = append(p.undo, p.store.Close)
@@ -159,7 +155,6 @@ func (p *peer) follow(ctx context.Context) error {
 		p.relay.Follow(active.ID, slices.Compact(slices.Concat(active.Addresses, active.Direct)))
 		if found && active.ID != followed {
 			p.log.Info("standing by", "active", active.Host, "addresses", active.Addresses, "epoch", roster.Epoch)
-			p.warnOfLocalBlobs()
 			p.settle()
 		}
 		followed = active.ID
@@ -170,8 +165,6 @@ func (p *peer) follow(ctx context.Context) error {
 		}
 	}
 }
-
-func (p *peer) warnOfLocalBlobs() {}
 
 // serveTerm is the whole life of a server with a database to itself, on the relay's listeners.
 func (p *peer) serveTerm(ctx context.Context, lease *store.Lease) (err error) {
@@ -192,7 +185,7 @@ func (p *peer) serveTerm(ctx context.Context, lease *store.Lease) (err error) {
 		}
 	}()
 	s := &server{
-		config: p.config, log: p.log, stop: stop, outbound: p.outbound, store: lease.Store,
+		config: p.config, log: p.log, stop: stop, outbound: p.outbound, store: lease.Store, storage: p.storage,
 		listeners: listeners{gateway: term.Listener(relay.Main), nosana: term.Listener(p.nosanaDoor())},
 		addresses: func() ([]string, <-chan struct{}) {
 			roster, changed := p.election.Roster()

@@ -51,6 +51,7 @@ type server struct {
 	outbound  *outbound.Policy
 	node      *agent.Agent
 	store     *store.Store
+	storage   storage
 	blobs     blob.Store
 	ledger    *ledger.Ledger
 	api       native.Config
@@ -65,7 +66,7 @@ func (machine) Serve(ctx context.Context, config cli.ServerConfig) (err error) {
 	if config.Database != "" {
 		return s.serveAsPeer(ctx)
 	}
-	if err := startAll(ctx, s.openMachine, s.openStore, s.startControl, s.startNode, s.startControllers, s.startListeners); err != nil {
+	if err := startAll(ctx, s.openMachine, s.findStorage, s.openStore, s.claimBlobs, s.startControl, s.startNode, s.startControllers, s.startListeners); err != nil {
 		return err
 	}
 	socket, err := config.Listen()
@@ -123,7 +124,7 @@ func (s *server) openMachine(ctx context.Context) (err error) {
 
 // openStore is for a server with a database to itself.
 func (s *server) openStore(ctx context.Context) (err error) {
-	if s.store, err = store.Open(ctx, s.path("berth.db"), s.path("berth.key")); err != nil {
+	if s.store, err = store.Open(ctx, s.storage.database.Path, s.storage.keyFile); err != nil {
 		return err
 	}
 	s.undo = append(s.undo, s.store.Close)
@@ -137,8 +138,7 @@ func (s *server) startControl(ctx context.Context) (err error) {
 	s.ledger = ledger.New(s.store, time.Now, jobs.Control)
 	s.background(s.ledger.Run)
 
-	s.blobs = blob.Dir(s.path("blobs"))
-	if err := s.blobs.Tidy(ctx); err != nil {
+	if err := s.takeOverStorage(ctx); err != nil {
 		return err
 	}
 
@@ -207,6 +207,7 @@ func (s *server) startNode(ctx context.Context) error {
 
 func (s *server) startControllers(ctx context.Context) error {
 	s.background(s.api.Nodes.Run)
+	s.background(s.keeper().Run)
 	courier, err := jobs.NewCourier(ctx, s.store, s.outbound.Client())
 	if err != nil {
 		return err

@@ -26,6 +26,7 @@ const (
 
 // Machine is what the command needs of the parts that run on this machine.
 type Machine interface {
+	Archivist
 	// Enter prepares the process to run containers for a home. It may execute the
 	// program anew, with the same arguments.
 	Enter(home string) error
@@ -55,7 +56,7 @@ Running tasks go on when the server stops, and the next one takes them over.`,
 	cmd.Flags().BoolVar(&background, backgroundFlag, false, "")
 	cmd.Flags().Lookup(backgroundFlag).Hidden = true
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return a.serve(cmd.Context(), settings, background) }
-	cmd.AddCommand(a.serverStatusCommand(), a.serverStopCommand(), a.serverAuthorityCommand())
+	cmd.AddCommand(a.serverStatusCommand(), a.serverStopCommand(), a.serverAuthorityCommand(), a.serverBackupCommand(), a.serverRestoreCommand())
 	return cmd
 }
 

@@ -39,6 +39,7 @@ type ServerConfig struct {
 
 	// The rest is as the flags' help says.
 	NodeConfig
+	StorageConfig
 	Database, DatabasePasswordFile string
 	NoNode                         bool
 	IdleExit                       time.Duration
@@ -114,6 +115,7 @@ func (c *ServerConfig) addFlags(f *pflag.FlagSet) {
 	f.BoolVar(&c.NoNode, "no-node", false, "run no jobs on this machine, which then needs no container runtime")
 	f.StringVar(&c.Database, "database", "", "`URL` of a PostgreSQL database, postgres://USER@HOST/NAME, which several servers may share (default: SQLite in BERTH_HOME)")
 	f.StringVar(&c.DatabasePasswordFile, "database-password-file", "", "`file` with that database's password (default: the URL's, $PGPASSWORD or ~/.pgpass)")
+	c.StorageConfig.addFlags(f)
 	f.StringSliceVar(&c.Advertise, "advertise", nil, "the `addresses`, as HOST or HOST:PORT, at which other machines reach --listen (default: this machine's)")
 	f.DurationVar(&c.NodeGrace, "node-grace", 5*time.Minute, "how long a node may be silent before its jobs count as lost")
 	f.DurationVar(&c.NodeCertificateLife, "node-certificate-life", 90*24*time.Hour, "how long a node's certificate lasts; it is renewed half-way")
@@ -169,6 +171,8 @@ func (c *ServerConfig) check() error {
 		return errors.New("database-password-file needs database, whose password it holds")
 	case c.IdleExit > 0 && c.Database != "":
 		return errors.New("idle-exit does not go with database: other servers may rely on this one")
+	case c.BlobEndpoint != "" && c.BlobStore == "":
+		return errors.New("blob-endpoint needs blob-store, whose server it names")
 	case c.IdleExit < 0:
 		return errors.New("idle-exit must not be negative")
 	case c.Domain == "" || strings.ContainsFunc(c.Domain, notOfDomain) || net.ParseIP(c.Domain) != nil:

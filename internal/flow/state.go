@@ -199,7 +199,7 @@ func opStatus(t model.TaskState) (string, endReason) {
 		return "stopped", endReason{JobStopped: true}
 	case model.CauseNodeDown:
 		return "failed", endReason{HostShutDown: true}
-	case model.CauseLost, model.CauseDrain:
+	case model.CauseLost, model.CauseDrain, model.CauseRestore:
 		return "failed", endReason{HostShutDown: true, Reason: t.Reason}
 	case model.CauseDependency:
 		return "stopped", endReason{Reason: cmp.Or(t.Reason, "an op that it depends on has ended")}

@@ -21,6 +21,10 @@ type Allocation struct {
 	Generation int64   `json:"generation"`
 	// Cause is why Want is not WantRun. Empty means CauseOwner.
 	Cause Cause `json:"cause,omitempty"`
+	// Restored is set if the record came from a backup, and the node may have gone further
+	// since. Generation and Status.Sequence then go on from this number, which is beyond any
+	// that they can have reached.
+	Restored int64 `json:"restored,omitempty"`
 
 	Status Status `json:"status,omitzero"`
 }

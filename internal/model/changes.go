@@ -23,6 +23,7 @@ type Changes struct {
 	QuotaRefusals  []QuotaRefusal
 	PoolSettings   []PoolSettings
 	VolumeHomes    []VolumeHome
+	RefusalTrims   []RefusalTrim
 	Secrets        []FilledSecret
 	DeletedSecrets []SecretSet
 	Imports        []Import
@@ -79,6 +80,7 @@ func (c *Changes) Append(o Changes) {
 	c.Tokens = append(c.Tokens, o.Tokens...)
 	c.Namespaces = append(c.Namespaces, o.Namespaces...)
 	c.QuotaRefusals = append(c.QuotaRefusals, o.QuotaRefusals...)
+	c.RefusalTrims = append(c.RefusalTrims, o.RefusalTrims...)
 	c.JoinTokens = append(c.JoinTokens, o.JoinTokens...)
 	c.DeletedNodes = append(c.DeletedNodes, o.DeletedNodes...)
 	c.DeletedJoinTokens = append(c.DeletedJoinTokens, o.DeletedJoinTokens...)
@@ -106,6 +108,7 @@ func (c *Changes) Empty() bool {
 		len(c.VolumeHomes) == 0 &&
 		len(c.QuotaRefusals) == 0 &&
 		len(c.Receipts) == 0 &&
+		len(c.RefusalTrims) == 0 &&
 		len(c.Routes) == 0 &&
 		len(c.Secrets) == 0 &&
 		len(c.DeletedSecrets) == 0 &&

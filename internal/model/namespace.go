@@ -36,3 +36,9 @@ type QuotaRefusal struct {
 	Quota     Quota     `json:"quota"`
 	Message   string    `json:"message"`
 }
+
+// A RefusalTrim removes a namespace's QuotaRefusals up to and including a time.
+type RefusalTrim struct {
+	Namespace string
+	Through   time.Time
+}

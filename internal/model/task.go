@@ -47,6 +47,8 @@ const (
 	CauseLost Cause = "lost"
 	// CauseDrain is the deadline of a node's drain.
 	CauseDrain Cause = "drain"
+	// CauseRestore is a restore from a backup, which left unknown what became of the work.
+	CauseRestore Cause = "restore"
 )
 
 // EndsPlan reports whether the cause concerns a whole plan and not single tasks.

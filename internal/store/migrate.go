@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"context"
+	"database/sql"
 	"embed"
 	"fmt"
 	"io"
@@ -25,16 +26,20 @@ func (e FormatError) Error() string {
 	return fmt.Sprintf("a newer Berth wrote it (format %d, and this one reads up to %d); upgrade Berth", e.found, e.known)
 }
 
-func (s *Store) migrate(ctx context.Context) error {
+func newMigrator(db *sql.DB, isPostgres bool) (*goose.Provider, error) {
 	files, err := fs.Sub(migrations, "migrations")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	dialect := goose.DialectSQLite3
-	if s.postgres != nil {
+	if isPostgres {
 		dialect, files = goose.DialectPostgres, bytewise{files}
 	}
-	provider, err := goose.NewProvider(dialect, s.writer, files, goose.WithDisableGlobalRegistry(true))
+	return goose.NewProvider(dialect, db, files, goose.WithDisableGlobalRegistry(true))
+}
+
+func (s *Store) migrate(ctx context.Context) error {
+	provider, err := newMigrator(s.writer, s.postgres != nil)
 	if err != nil {
 		return err
 	}

@@ -56,13 +56,17 @@ func OpenPostgres(ctx context.Context, database Postgres, keyFile string) (*Stor
 		return nil, err
 	}
 	p := &postgres{id: strings.ToLower(rand.Text()[:12])}
-	p.name = "postgres://" + config.User + "@" + net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port))) + "/" + config.Database
+	p.name = postgresName(config)
 	p.keeper = connect(config, "berth lease "+p.id, 1)
 	s := &Store{postgres: p, writer: connect(config, writerName+p.id, 2), reader: connect(config, "berth reader "+p.id, postgresReaders)}
 	if err := s.setUp(ctx, keyFile); err != nil {
 		return nil, errors.Join(fmt.Errorf("open %s: %w", p.name, explain(err)), s.Close())
 	}
 	return s, nil
+}
+
+func postgresName(config *pgx.ConnConfig) string {
+	return "postgres://" + config.User + "@" + net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port))) + "/" + config.Database
 }
 
 // Name returns the address of a PostgreSQL database, without its password.

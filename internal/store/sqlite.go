@@ -10,7 +10,14 @@ import (
 	_ "modernc.org/sqlite" // registers the driver
 )
 
-const readers = 4
+const (
+	readers      = 4
+	sqliteTables = `SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite\_%' ESCAPE '\' ORDER BY name`
+)
+
+func sqliteSource(path string) string {
+	return "file:" + (&url.URL{Path: path}).EscapedPath() + "?_pragma=busy_timeout(10000)"
+}
 
 // Open opens or creates the SQLite database at path, migrates it, and fences off any
 // earlier writer. keyFile is created along with a new database, and needed to open it again.
@@ -23,7 +30,7 @@ func Open(ctx context.Context, path, keyFile string) (*Store, error) {
 }
 
 func (s *Store) open(ctx context.Context, path, keyFile string) (err error) {
-	source := "file:" + (&url.URL{Path: path}).EscapedPath() + "?_pragma=busy_timeout(10000)"
+	source := sqliteSource(path)
 	if s.writer, err = sql.Open("sqlite", source+"&_pragma=journal_mode(wal)&_pragma=synchronous(full)&_txlock=immediate"); err != nil {
 		return err
 	}

@@ -72,6 +72,114 @@ func (ServerRole) EnumDescriptor() ([]byte, []int) {
 	return file_berth_v1_server_proto_rawDescGZIP(), []int{0}
 }
 
+type BackupRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Leaves out logs, artifacts, uploads and imported images.
+	NoBlobs bool `protobuf:"varint,1,opt,name=no_blobs,json=noBlobs,proto3" json:"no_blobs,omitempty"`
+	// Puts in the key that opens the secrets in the backup.
+	WithKey       bool `protobuf:"varint,2,opt,name=with_key,json=withKey,proto3" json:"with_key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupRequest) Reset() {
+	*x = BackupRequest{}
+	mi := &file_berth_v1_server_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupRequest) ProtoMessage() {}
+
+func (x *BackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_server_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
+func (*BackupRequest) Descriptor() ([]byte, []int) {
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *BackupRequest) GetNoBlobs() bool {
+	if x != nil {
+		return x.NoBlobs
+	}
+	return false
+}
+
+func (x *BackupRequest) GetWithKey() bool {
+	if x != nil {
+		return x.WithKey
+	}
+	return false
+}
+
+type BackupResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next bytes of the file.
+	Data []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	// In the last message: what the file holds and leaves out, for people to read.
+	Notes         []string `protobuf:"bytes,2,rep,name=notes,proto3" json:"notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupResponse) Reset() {
+	*x = BackupResponse{}
+	mi := &file_berth_v1_server_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupResponse) ProtoMessage() {}
+
+func (x *BackupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_server_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
+func (*BackupResponse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *BackupResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *BackupResponse) GetNotes() []string {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
 type GetStatusRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -80,7 +188,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_berth_v1_server_proto_msgTypes[0]
+	mi := &file_berth_v1_server_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -92,7 +200,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[0]
+	mi := &file_berth_v1_server_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -105,7 +213,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{0}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{2}
 }
 
 type GetStatusResponse struct {
@@ -139,7 +247,7 @@ type GetStatusResponse struct {
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_berth_v1_server_proto_msgTypes[1]
+	mi := &file_berth_v1_server_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -151,7 +259,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[1]
+	mi := &file_berth_v1_server_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -164,7 +272,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{1}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *GetStatusResponse) GetVersion() string {
@@ -283,7 +391,7 @@ type Server struct {
 
 func (x *Server) Reset() {
 	*x = Server{}
-	mi := &file_berth_v1_server_proto_msgTypes[2]
+	mi := &file_berth_v1_server_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -295,7 +403,7 @@ func (x *Server) String() string {
 func (*Server) ProtoMessage() {}
 
 func (x *Server) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[2]
+	mi := &file_berth_v1_server_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -308,7 +416,7 @@ func (x *Server) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Server.ProtoReflect.Descriptor instead.
 func (*Server) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{2}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Server) GetId() string {
@@ -368,7 +476,7 @@ type GetAuthorityRequest struct {
 
 func (x *GetAuthorityRequest) Reset() {
 	*x = GetAuthorityRequest{}
-	mi := &file_berth_v1_server_proto_msgTypes[3]
+	mi := &file_berth_v1_server_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -380,7 +488,7 @@ func (x *GetAuthorityRequest) String() string {
 func (*GetAuthorityRequest) ProtoMessage() {}
 
 func (x *GetAuthorityRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[3]
+	mi := &file_berth_v1_server_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -393,7 +501,7 @@ func (x *GetAuthorityRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetAuthorityRequest.ProtoReflect.Descriptor instead.
 func (*GetAuthorityRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{3}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{5}
 }
 
 type GetAuthorityResponse struct {
@@ -405,7 +513,7 @@ type GetAuthorityResponse struct {
 
 func (x *GetAuthorityResponse) Reset() {
 	*x = GetAuthorityResponse{}
-	mi := &file_berth_v1_server_proto_msgTypes[4]
+	mi := &file_berth_v1_server_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -417,7 +525,7 @@ func (x *GetAuthorityResponse) String() string {
 func (*GetAuthorityResponse) ProtoMessage() {}
 
 func (x *GetAuthorityResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[4]
+	mi := &file_berth_v1_server_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -430,7 +538,7 @@ func (x *GetAuthorityResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetAuthorityResponse.ProtoReflect.Descriptor instead.
 func (*GetAuthorityResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{4}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GetAuthorityResponse) GetCertificatePem() string {
@@ -448,7 +556,7 @@ type StopServerRequest struct {
 
 func (x *StopServerRequest) Reset() {
 	*x = StopServerRequest{}
-	mi := &file_berth_v1_server_proto_msgTypes[5]
+	mi := &file_berth_v1_server_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -460,7 +568,7 @@ func (x *StopServerRequest) String() string {
 func (*StopServerRequest) ProtoMessage() {}
 
 func (x *StopServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[5]
+	mi := &file_berth_v1_server_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -473,7 +581,7 @@ func (x *StopServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopServerRequest.ProtoReflect.Descriptor instead.
 func (*StopServerRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{5}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{7}
 }
 
 type StopServerResponse struct {
@@ -486,7 +594,7 @@ type StopServerResponse struct {
 
 func (x *StopServerResponse) Reset() {
 	*x = StopServerResponse{}
-	mi := &file_berth_v1_server_proto_msgTypes[6]
+	mi := &file_berth_v1_server_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -498,7 +606,7 @@ func (x *StopServerResponse) String() string {
 func (*StopServerResponse) ProtoMessage() {}
 
 func (x *StopServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[6]
+	mi := &file_berth_v1_server_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -511,7 +619,7 @@ func (x *StopServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopServerResponse.ProtoReflect.Descriptor instead.
 func (*StopServerResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{6}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *StopServerResponse) GetActiveJobs() int32 {
@@ -525,7 +633,13 @@ var File_berth_v1_server_proto protoreflect.FileDescriptor
 
 const file_berth_v1_server_proto_rawDesc = "" +
 	"\n" +
-	"\x15berth/v1/server.proto\x12\bberth.v1\x1a\x13berth/v1/node.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n" +
+	"\x15berth/v1/server.proto\x12\bberth.v1\x1a\x13berth/v1/node.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"E\n" +
+	"\rBackupRequest\x12\x19\n" +
+	"\bno_blobs\x18\x01 \x01(\bR\anoBlobs\x12\x19\n" +
+	"\bwith_key\x18\x02 \x01(\bR\awithKey\":\n" +
+	"\x0eBackupResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\x12\x14\n" +
+	"\x05notes\x18\x02 \x03(\tR\x05notes\"\x12\n" +
 	"\x10GetStatusRequest\"\xbf\x03\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x10\n" +
@@ -566,12 +680,13 @@ const file_berth_v1_server_proto_rawDesc = "" +
 	"ServerRole\x12\x1b\n" +
 	"\x17SERVER_ROLE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12SERVER_ROLE_ACTIVE\x10\x01\x12\x17\n" +
-	"\x13SERVER_ROLE_STANDBY\x10\x022\xed\x01\n" +
+	"\x13SERVER_ROLE_STANDBY\x10\x022\xac\x02\n" +
 	"\rServerService\x12D\n" +
 	"\tGetStatus\x12\x1a.berth.v1.GetStatusRequest\x1a\x1b.berth.v1.GetStatusResponse\x12M\n" +
 	"\fGetAuthority\x12\x1d.berth.v1.GetAuthorityRequest\x1a\x1e.berth.v1.GetAuthorityResponse\x12G\n" +
 	"\n" +
-	"StopServer\x12\x1b.berth.v1.StopServerRequest\x1a\x1c.berth.v1.StopServerResponseB5Z3github.com/berth/berth/gen/berth/v1;berthv1b\x06proto3"
+	"StopServer\x12\x1b.berth.v1.StopServerRequest\x1a\x1c.berth.v1.StopServerResponse\x12=\n" +
+	"\x06Backup\x12\x17.berth.v1.BackupRequest\x1a\x18.berth.v1.BackupResponse0\x01B5Z3github.com/berth/berth/gen/berth/v1;berthv1b\x06proto3"
 
 var (
 	file_berth_v1_server_proto_rawDescOnce sync.Once
@@ -586,36 +701,40 @@ func file_berth_v1_server_proto_rawDescGZIP() []byte {
 }
 
 var file_berth_v1_server_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_berth_v1_server_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_berth_v1_server_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_berth_v1_server_proto_goTypes = []any{
 	(ServerRole)(0),               // 0: berth.v1.ServerRole
-	(*GetStatusRequest)(nil),      // 1: berth.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),     // 2: berth.v1.GetStatusResponse
-	(*Server)(nil),                // 3: berth.v1.Server
-	(*GetAuthorityRequest)(nil),   // 4: berth.v1.GetAuthorityRequest
-	(*GetAuthorityResponse)(nil),  // 5: berth.v1.GetAuthorityResponse
-	(*StopServerRequest)(nil),     // 6: berth.v1.StopServerRequest
-	(*StopServerResponse)(nil),    // 7: berth.v1.StopServerResponse
-	(*Node)(nil),                  // 8: berth.v1.Node
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(*BackupRequest)(nil),         // 1: berth.v1.BackupRequest
+	(*BackupResponse)(nil),        // 2: berth.v1.BackupResponse
+	(*GetStatusRequest)(nil),      // 3: berth.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),     // 4: berth.v1.GetStatusResponse
+	(*Server)(nil),                // 5: berth.v1.Server
+	(*GetAuthorityRequest)(nil),   // 6: berth.v1.GetAuthorityRequest
+	(*GetAuthorityResponse)(nil),  // 7: berth.v1.GetAuthorityResponse
+	(*StopServerRequest)(nil),     // 8: berth.v1.StopServerRequest
+	(*StopServerResponse)(nil),    // 9: berth.v1.StopServerResponse
+	(*Node)(nil),                  // 10: berth.v1.Node
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
 }
 var file_berth_v1_server_proto_depIdxs = []int32{
-	8, // 0: berth.v1.GetStatusResponse.nodes:type_name -> berth.v1.Node
-	0, // 1: berth.v1.GetStatusResponse.role:type_name -> berth.v1.ServerRole
-	3, // 2: berth.v1.GetStatusResponse.servers:type_name -> berth.v1.Server
-	0, // 3: berth.v1.Server.role:type_name -> berth.v1.ServerRole
-	9, // 4: berth.v1.Server.started_at:type_name -> google.protobuf.Timestamp
-	1, // 5: berth.v1.ServerService.GetStatus:input_type -> berth.v1.GetStatusRequest
-	4, // 6: berth.v1.ServerService.GetAuthority:input_type -> berth.v1.GetAuthorityRequest
-	6, // 7: berth.v1.ServerService.StopServer:input_type -> berth.v1.StopServerRequest
-	2, // 8: berth.v1.ServerService.GetStatus:output_type -> berth.v1.GetStatusResponse
-	5, // 9: berth.v1.ServerService.GetAuthority:output_type -> berth.v1.GetAuthorityResponse
-	7, // 10: berth.v1.ServerService.StopServer:output_type -> berth.v1.StopServerResponse
-	8, // [8:11] is the sub-list for method output_type
-	5, // [5:8] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	10, // 0: berth.v1.GetStatusResponse.nodes:type_name -> berth.v1.Node
+	0,  // 1: berth.v1.GetStatusResponse.role:type_name -> berth.v1.ServerRole
+	5,  // 2: berth.v1.GetStatusResponse.servers:type_name -> berth.v1.Server
+	0,  // 3: berth.v1.Server.role:type_name -> berth.v1.ServerRole
+	11, // 4: berth.v1.Server.started_at:type_name -> google.protobuf.Timestamp
+	3,  // 5: berth.v1.ServerService.GetStatus:input_type -> berth.v1.GetStatusRequest
+	6,  // 6: berth.v1.ServerService.GetAuthority:input_type -> berth.v1.GetAuthorityRequest
+	8,  // 7: berth.v1.ServerService.StopServer:input_type -> berth.v1.StopServerRequest
+	1,  // 8: berth.v1.ServerService.Backup:input_type -> berth.v1.BackupRequest
+	4,  // 9: berth.v1.ServerService.GetStatus:output_type -> berth.v1.GetStatusResponse
+	7,  // 10: berth.v1.ServerService.GetAuthority:output_type -> berth.v1.GetAuthorityResponse
+	9,  // 11: berth.v1.ServerService.StopServer:output_type -> berth.v1.StopServerResponse
+	2,  // 12: berth.v1.ServerService.Backup:output_type -> berth.v1.BackupResponse
+	9,  // [9:13] is the sub-list for method output_type
+	5,  // [5:9] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_berth_v1_server_proto_init() }
@@ -630,7 +749,7 @@ func file_berth_v1_server_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_v1_server_proto_rawDesc), len(file_berth_v1_server_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/gen/berth/v1/berthv1connect"
 	"github.com/berth/berth/internal/control/access"
 	"github.com/berth/berth/internal/control/authority"
+	"github.com/berth/berth/internal/control/backup"
 	"github.com/berth/berth/internal/control/endpoints"
 	"github.com/berth/berth/internal/control/files"
 	"github.com/berth/berth/internal/control/images"
@@ -42,6 +43,7 @@ type Config struct {
 	Pools     *pools.Service
 	Access    *access.Service
 	Authority *authority.Authority
+	Backups   *backup.Source
 	Process   Process
 	// IdleExit, unless zero, makes Serve return when there has been no call and no
 	// job for at least so long.
@@ -74,7 +76,7 @@ func newHandler(c Config) http.Handler {
 	mux.Handle(berthv1connect.NewAccessServiceHandler(accessService{c.Access}, options))
 	mux.Handle(berthv1connect.NewJobServiceHandler(jobService{c.Jobs}, options))
 	mux.Handle(berthv1connect.NewImageServiceHandler(imageService{c.Images}, options))
-	mux.Handle(berthv1connect.NewServerServiceHandler(serverService{c.Nodes, c.Authority, c.Process}, options))
+	mux.Handle(berthv1connect.NewServerServiceHandler(serverService{c.Nodes, c.Authority, c.Process, c.Backups}, options))
 	mux.Handle(berthv1connect.NewEndpointServiceHandler(newEndpointService(c), options))
 	mux.Handle(berthv1connect.NewFileServiceHandler(newFileService(c), options))
 	mux.Handle(berthv1connect.NewNodeServiceHandler(nodeService{c.Nodes, c.Registrar}, options))
@@ -143,6 +145,7 @@ type serverService struct {
 	nodes     *nodes.Registry
 	authority *authority.Authority
 	process   Process
+	backups   *backup.Source
 }
 
 func (s serverService) GetStatus(ctx context.Context, _ *berthv1.GetStatusRequest) (*berthv1.GetStatusResponse, error) {

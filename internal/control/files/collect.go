@@ -41,12 +41,8 @@ func (s *Service) Run(ctx context.Context, find JobFinder, log *slog.Logger) err
 }
 
 // Collect removes the old trees that no job claims, and the contents that only
-// those needed. It may be cut at any point. While it is held off it does nothing.
+// those needed. It may be cut at any point, and must not run twice at once.
 func (s *Service) Collect(ctx context.Context, find JobFinder, now time.Time) (failures error) {
-	if !s.still.TryLock() {
-		return nil
-	}
-	defer s.still.Unlock()
 	if !s.surveyed {
 		for info, err := range s.blobs.List(ctx, uploadsDir) {
 			if err != nil {
@@ -65,16 +61,6 @@ func (s *Service) Collect(ctx context.Context, find JobFinder, now time.Time) (f
 		}
 	}
 	return failures
-}
-
-// Hold keeps contents in the packs that they are in, so that a copy of the store,
-// made blob by blob, has them all.
-func (s *Service) Hold() (release func()) {
-	s.still.RLock()
-	return func() {
-		s.still.RUnlock()
-		s.wake()
-	}
 }
 
 func (sp *space) collect(ctx context.Context, find JobFinder, cutoff time.Time) error {

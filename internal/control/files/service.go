@@ -29,8 +29,6 @@ type Service struct {
 	blobs blob.Store
 	// dropped wakes the collector.
 	dropped chan struct{}
-	// still is locked by the collector, and read-locked by those who hold it off.
-	still sync.RWMutex
 	// surveyed says that spaces has every namespace with uploads. It is the collector's.
 	surveyed bool
 

@@ -155,6 +155,8 @@ func conclude(job model.Job, a model.Allocation, now time.Time) model.Changes {
 	job.Cause = outcome.Cause
 	code := outcome.ExitCode
 	switch {
+	case outcome.Cause == model.CauseRestore:
+		return endUnknown(job, now, outcome.Reason)
 	case outcome.Cause == model.CauseOwner, a.StoppedByOwner() && (outcome.Cause == model.CauseLost || outcome.Cause == model.CauseDrain):
 		return end(job, now, model.JobStopped, model.ExitCodeStopped, reasonStopped)
 	case outcome.Cause == model.CauseTimeout:
@@ -166,6 +168,9 @@ func conclude(job model.Job, a model.Allocation, now time.Time) model.Changes {
 	}
 	if len(job.Allocations) > job.Retries || a.StoppedByOwner() {
 		return end(job, now, model.JobFailed, code, outcome.Reason)
+	}
+	if a.Restored != 0 {
+		return end(job, now, model.JobFailed, code, outcome.Reason+reasonNoRetry)
 	}
 	job.Phase, job.Since, job.Cause, job.Reason = model.JobQueued, now, "", reasonQueued
 	return record(job, now, fmt.Sprintf("attempt %d failed: %s", len(job.Allocations), outcome.Reason))

@@ -99,18 +99,7 @@ func (s *Service) Delete(ctx context.Context, id string, force bool) (string, er
 	if job, err = s.awaitRelease(ctx, job.ID); err != nil {
 		return "", err
 	}
-	// Files and logs go first: after a crash the job is still listed and can be deleted again.
-	if err := s.Files.Drop(ctx, job); err != nil {
-		return "", err
-	}
-	for _, allocation := range job.Allocations {
-		if err := s.Nodes.DeleteLogs(ctx, allocation); err != nil {
-			return "", err
-		}
-	}
-	return job.ID, s.Ledger.Commit(ctx, func(*ledger.State, time.Time) (model.Changes, error) {
-		return model.Changes{DeletedJobs: []string{job.ID}}, nil
-	})
+	return job.ID, s.remove(ctx, job)
 }
 
 func (s *Service) awaitRelease(ctx context.Context, id string) (model.Job, error) {

@@ -22,6 +22,9 @@ func Record(node string, report model.Report) ledger.Decision {
 		if (!live || a.Status.Phase >= model.AllocationFinished) && report.Status.Phase < model.AllocationFinished {
 			return model.Changes{}, link.ErrStale
 		}
+		if report.Status.Sequence < a.Restored {
+			return model.Changes{}, link.ErrStale // it builds on reports that this server never had
+		}
 		if report.Status.Phase > model.AllocationReleased {
 			return model.Changes{}, model.Refuse(model.ErrInvalid, fmt.Errorf("there is no phase %d", report.Status.Phase))
 		}

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 
@@ -52,6 +53,7 @@ func (a *Agent) Run(ctx context.Context, session link.Session) error {
 			connected <- struct{}{}
 		}
 		for _, allocation := range assignments.Allocations {
+			c.dismissOutdated(allocation)
 			c.assign(ctx, a.host, session, allocation)
 		}
 	}
@@ -67,6 +69,8 @@ type crew struct {
 
 type member struct {
 	*runner.Runner
+	// restored is that of its allocation.
+	restored int64
 	cancel context.CancelFunc
 	done   chan struct{}
 }
@@ -79,7 +83,7 @@ func (c *crew) assign(ctx context.Context, host *runner.Host, session link.Sessi
 		return
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	m := &member{runner.New(host, session, allocation), cancel, make(chan struct{})}
+	m := &member{runner.New(host, session, allocation), allocation.Restored, cancel, make(chan struct{})}
 	c.runners[allocation.ID] = m
 	c.running.Go(func() {
 		defer close(m.done)
@@ -89,6 +93,18 @@ func (c *crew) assign(ctx context.Context, host *runner.Host, session link.Sessi
 		defer c.mu.Unlock()
 		delete(c.runners, allocation.ID)
 	})
+}
+
+// dismissOutdated ends a runner from before a restore of the server, which has lost
+// what that one told it. The next starts from the journal, and tells all again.
+func (c *crew) dismissOutdated(allocation model.Allocation) {
+	c.mu.Lock()
+	m, ok := c.runners[allocation.ID]
+	c.mu.Unlock()
+	if ok && m.restored != allocation.Restored {
+		m.cancel()
+		<-m.done
+	}
 }
 
 // dismissAllBut returns when the runners of all other allocations have.
@@ -124,6 +140,9 @@ func (a *Agent) discardStrays(assigned []model.Allocation) {
 			continue
 		}
 		handled[id] = true
+		if _, err := os.Stat(filepath.Join(a.host.Dir, id)); err == nil {
+			a.host.Log.Warn("ending and removing work that the server does not know", "allocation", id)
+		}
 		if err := a.host.Discard(id); err != nil {
 			a.host.Log.Error("cannot remove a stray allocation", "allocation", id, "error", err)
 		}

@@ -16,6 +16,9 @@ import (
 	"github.com/berth/berth/internal/node/logs"
 )
 
+var errUnknown = errors.New("its result is unknown: the cluster was restored from a backup that has it unfinished, and its node has no record of it, " +
+	"so it has probably ended since; check what it did before you submit it again")
+
 // An execution carries out a graph's steps. One goroutine owns it, and each
 // task that has begun has another, which speaks through updates.
 type execution struct {
@@ -44,7 +47,9 @@ type execution struct {
 // run returns the plan's outcome, which means nothing if the context has ended.
 // It calls report once there is something to tell the server.
 func (e *execution) run(ctx context.Context, report func()) model.Outcome {
-	if err := e.open(ctx); err != nil {
+	if err := e.open(ctx); errors.Is(err, errUnknown) {
+		return model.Outcome{At: time.Now(), Cause: model.CauseRestore, Reason: err.Error()}
+	} else if err != nil {
 		return model.Outcome{At: time.Now(), Cause: model.CauseNodeDown, Reason: err.Error()}
 	}
 	defer e.journal.close()
@@ -91,6 +96,9 @@ func (e *execution) open(ctx context.Context) (err error) {
 	path := filepath.Join(e.host.Dir, id, "journal")
 	entries, err := readJournal(path, e.host.Boot)
 	fresh := len(entries) == 0
+	if err == nil && fresh && e.allocation.Restored != 0 {
+		return errUnknown
+	}
 	if err == nil && fresh && e.allocation.Status.Phase != model.AllocationAssigned {
 		return errors.New("the machine restarted, or lost its record of the job, while the job ran; run it again or allow --retries")
 	}

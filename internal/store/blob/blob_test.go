@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"io/fs"
@@ -26,7 +27,11 @@ import (
 const partSize = 5 << 20
 
 func TestMain(m *testing.M) {
-	testbed.Isolate()
+	if flag.Parse(); testing.Short() {
+		_ = flag.Set("test.skip", "^TestS3")
+	} else {
+		testbed.Isolate()
+	}
 	os.Exit(m.Run())
 }
 
@@ -254,5 +259,20 @@ func onlyAFreeStoreIsFree(t *testing.T, s subject) {
 	must(t, blob.SetOwner(t.Context(), s, want))
 	if owner, err := blob.OwnerOf(t.Context(), s); err != nil || owner != want {
 		t.Errorf("the owner is %v, %v", owner, err)
+	}
+}
+
+func TestHeldStoreDeletesOnlyAfterwardsAndSparesWhatCameBack(t *testing.T) {
+	ctx, s := t.Context(), &blob.Holdable{Store: blob.Dir(t.TempDir())}
+	for _, key := range []string{"logs/a/0", "images/gone", "images/back"} {
+		must(t, blob.PutBytes(ctx, s, key, nil))
+	}
+	first, second := s.Hold(), s.Hold()
+	must(t, s.DeleteAll(ctx, "logs/a"), s.Delete(ctx, "images/gone"), s.Delete(ctx, "images/back"), blob.PutBytes(ctx, s, "images/back", []byte("x")))
+	if must(t, first(ctx)); len(sizes(t, s, "")) != 3 {
+		t.Errorf("while it is held the store has %v", sizes(t, s, ""))
+	}
+	if must(t, second(ctx)); !maps.Equal(sizes(t, s, ""), map[string]int64{"images/back": 1}) {
+		t.Errorf("afterwards it has %v", sizes(t, s, ""))
 	}
 }

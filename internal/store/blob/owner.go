@@ -20,6 +20,9 @@ var ErrOccupied = errors.New("it is in other use")
 type Owner struct {
 	Cluster string `json:"cluster"`
 	Life    string `json:"life"`
+	// Store is where the mark was made, which tells a fresh copy of a store from what a move
+	// has left behind. It is empty for a directory.
+	Store string `json:"store,omitempty"`
 	// Restoring is set until a restore has committed its database.
 	Restoring bool `json:"restoring,omitempty"`
 }

@@ -41,6 +41,8 @@ const (
 	// ServerServiceStopServerProcedure is the fully-qualified name of the ServerService's StopServer
 	// RPC.
 	ServerServiceStopServerProcedure = "/berth.v1.ServerService/StopServer"
+	// ServerServiceBackupProcedure is the fully-qualified name of the ServerService's Backup RPC.
+	ServerServiceBackupProcedure = "/berth.v1.ServerService/Backup"
 )
 
 // ServerServiceClient is a client for the berth.v1.ServerService service.
@@ -50,6 +52,9 @@ type ServerServiceClient interface {
 	GetAuthority(context.Context, *v1.GetAuthorityRequest) (*v1.GetAuthorityResponse, error)
 	// StopServer makes the server exit. Running tasks go on.
 	StopServer(context.Context, *v1.StopServerRequest) (*v1.StopServerResponse, error)
+	// Backup streams a file for `berth server restore`, which is whole only if the call ends
+	// well. It gives FAILED_PRECONDITION while another backup is being taken.
+	Backup(context.Context, *v1.BackupRequest) (*connect.ServerStreamForClient[v1.BackupResponse], error)
 }
 
 // NewServerServiceClient constructs a client for the berth.v1.ServerService service. By default, it
@@ -81,6 +86,12 @@ func NewServerServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(serverServiceMethods.ByName("StopServer")),
 			connect.WithClientOptions(opts...),
 		),
+		backup: connect.NewClient[v1.BackupRequest, v1.BackupResponse](
+			httpClient,
+			baseURL+ServerServiceBackupProcedure,
+			connect.WithSchema(serverServiceMethods.ByName("Backup")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -89,6 +100,7 @@ type serverServiceClient struct {
 	getStatus    *connect.Client[v1.GetStatusRequest, v1.GetStatusResponse]
 	getAuthority *connect.Client[v1.GetAuthorityRequest, v1.GetAuthorityResponse]
 	stopServer   *connect.Client[v1.StopServerRequest, v1.StopServerResponse]
+	backup       *connect.Client[v1.BackupRequest, v1.BackupResponse]
 }
 
 // GetStatus calls berth.v1.ServerService.GetStatus.
@@ -118,6 +130,11 @@ func (c *serverServiceClient) StopServer(ctx context.Context, req *v1.StopServer
 	return nil, err
 }
 
+// Backup calls berth.v1.ServerService.Backup.
+func (c *serverServiceClient) Backup(ctx context.Context, req *v1.BackupRequest) (*connect.ServerStreamForClient[v1.BackupResponse], error) {
+	return c.backup.CallServerStream(ctx, connect.NewRequest(req))
+}
+
 // ServerServiceHandler is an implementation of the berth.v1.ServerService service.
 type ServerServiceHandler interface {
 	GetStatus(context.Context, *v1.GetStatusRequest) (*v1.GetStatusResponse, error)
@@ -125,6 +142,9 @@ type ServerServiceHandler interface {
 	GetAuthority(context.Context, *v1.GetAuthorityRequest) (*v1.GetAuthorityResponse, error)
 	// StopServer makes the server exit. Running tasks go on.
 	StopServer(context.Context, *v1.StopServerRequest) (*v1.StopServerResponse, error)
+	// Backup streams a file for `berth server restore`, which is whole only if the call ends
+	// well. It gives FAILED_PRECONDITION while another backup is being taken.
+	Backup(context.Context, *v1.BackupRequest, *connect.ServerStream[v1.BackupResponse]) error
 }
 
 // NewServerServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -152,6 +172,12 @@ func NewServerServiceHandler(svc ServerServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(serverServiceMethods.ByName("StopServer")),
 		connect.WithHandlerOptions(opts...),
 	)
+	serverServiceBackupHandler := connect.NewServerStreamHandlerSimple(
+		ServerServiceBackupProcedure,
+		svc.Backup,
+		connect.WithSchema(serverServiceMethods.ByName("Backup")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/berth.v1.ServerService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case ServerServiceGetStatusProcedure:
@@ -160,6 +186,8 @@ func NewServerServiceHandler(svc ServerServiceHandler, opts ...connect.HandlerOp
 			serverServiceGetAuthorityHandler.ServeHTTP(w, r)
 		case ServerServiceStopServerProcedure:
 			serverServiceStopServerHandler.ServeHTTP(w, r)
+		case ServerServiceBackupProcedure:
+			serverServiceBackupHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -179,4 +207,8 @@ func (UnimplementedServerServiceHandler) GetAuthority(context.Context, *v1.GetAu
 
 func (UnimplementedServerServiceHandler) StopServer(context.Context, *v1.StopServerRequest) (*v1.StopServerResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.ServerService.StopServer is not implemented"))
+}
+
+func (UnimplementedServerServiceHandler) Backup(context.Context, *v1.BackupRequest, *connect.ServerStream[v1.BackupResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.ServerService.Backup is not implemented"))
 }
