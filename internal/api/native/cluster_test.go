@@ -15,6 +15,7 @@ import (
 	berthv1 "github.com/berth/berth/gen/berth/v1"
 	"github.com/berth/berth/internal/api/native"
 	"github.com/berth/berth/internal/control/files"
+	"github.com/berth/berth/internal/control/idempotency"
 	"github.com/berth/berth/internal/control/images"
 	"github.com/berth/berth/internal/control/jobs"
 	"github.com/berth/berth/internal/control/ledger"
@@ -61,7 +62,7 @@ func newCluster(t *testing.T) *cluster {
 	c.must(err)
 	running.Go(func() {
 		_ = native.Serve(ctx, listener, native.Config{
-			Jobs:  &jobs.Service{Ledger: books, Store: db, Nodes: registry, Files: uploads, Now: time.Now},
+			Jobs:  &jobs.Service{Ledger: books, Store: db, Nodes: registry, Files: uploads, Now: time.Now, Keys: &idempotency.Keys{Store: db, Now: time.Now}},
 			Nodes: registry, Images: stored, Files: uploads, Log: slog.New(slog.DiscardHandler),
 		})
 	})
