@@ -11,11 +11,18 @@ BUF_VERSION := v1.75.0
 # The tests make namespaces, mounts and cgroups. Only their binaries run as root.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=BERTH_TOOLS,BERTH_BIN,CI)
 
-.PHONY: build install demo test test-short lint bench generate clean
+.PHONY: build macos install demo test test-short lint bench generate clean
 
 build:
 	@scripts/require go
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/ $(addprefix ./cmd/,$(PROGRAMS))
+
+# On macOS berth is only a client, so it needs no companions.
+macos:
+	@scripts/require go
+	for arch in arm64 amd64; do \
+		GOOS=darwin GOARCH=$$arch CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/darwin-$$arch/ ./cmd/berth || exit; \
+	done
 
 install: build
 	$(if $(filter ~%,$(PREFIX)),$(error PREFIX starts with a ~ that the shell did not expand; write PREFIX="$$HOME/..."))
@@ -28,7 +35,7 @@ demo:
 
 test:
 	@scripts/require test
-	@$(MAKE) --no-print-directory build lint
+	@$(MAKE) --no-print-directory build macos lint
 	$(if $(AS_ROOT),@echo 'The tests run as root through sudo; they work in namespaces of their own.')
 	BERTH_BIN='$(CURDIR)/bin' go test $(if $(AS_ROOT),-exec '$(AS_ROOT)') -race -count=1 -timeout 30m ./...
 

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/x509"
@@ -38,8 +39,8 @@ func (a *app) loginCommand() *cobra.Command {
 An ADDRESS is a server's --listen, as HOST:PORT; give one for each server. Without
 any, log in again to the current context. --context names the context, and
 --namespace gives it one. The token, from "berth token create", is asked for or
-read from stdin. It pins the cluster's authority, so --ca is needed only with a
-client certificate, or for an operator's certificate that this machine does not trust.`,
+read from stdin. It pins the cluster's authority, so --ca is needed only for an
+operator's certificate that this machine does not trust.`,
 		Example: `  berth login berth.example.com:8443
   berth login 10.0.0.1 10.0.0.2 --context prod < token.txt`,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -81,7 +82,7 @@ func (a *app) login(ctx context.Context, f loginFlags, addresses []string, setNa
 	}
 	me, err := whoAmI(ctx, entry)
 	if untrusted, ok := errors.AsType[*client.UntrustedError](err); ok && entry.Authority == "" && !untrusted.Foreign {
-		if entry.Authority, err = a.askToTrust(untrusted); err == nil {
+		if entry.Authority, err = a.askToTrust(untrusted, entry); err == nil {
 			me, err = whoAmI(ctx, entry)
 		}
 	}
@@ -210,13 +211,18 @@ func (a *app) promptSecret(ctx context.Context, prompt string) (string, error) {
 	}
 }
 
-// askToTrust returns the fingerprint to pin, if the user vouches for it.
-func (a *app) askToTrust(e *client.UntrustedError) (string, error) {
-	if _, unknown := errors.AsType[x509.HostnameError](e); unknown {
-		return "", fmt.Errorf("%w; log in with a name that its certificate has", e)
+// askToTrust returns the fingerprint to pin, if the user vouches for it or it came
+// with their client certificate.
+func (a *app) askToTrust(e *client.UntrustedError, entry contexts.Context) (string, error) {
+	if _, misnamed := errors.AsType[x509.HostnameError](e); misnamed {
+		return "", fmt.Errorf("%s; log in with a name that its certificate has", e.Error())
 	}
 	fingerprint := client.Fingerprint(e.Top)
-	notice := fmt.Sprintf("%v\nit shows a certificate of %q, with the fingerprint\n%s\nthe cluster's admin can confirm that with `berth server ca --fingerprint`",
+	if config, _ := configOf(entry); config.Certificate != nil &&
+		slices.ContainsFunc(config.Certificate.Certificate[1:], func(der []byte) bool { return bytes.Equal(der, e.Top.Raw) }) {
+		return fingerprint, nil
+	}
+	notice := fmt.Sprintf("%v\nit shows a certificate of %q, with the fingerprint\n%s\nhave the cluster's admin confirm that; for Berth's own authority, `berth server ca --fingerprint` prints it",
 		e, e.Top.Subject.String(), fingerprint)
 	if a.terminal() == nil {
 		return "", fmt.Errorf("%s; then log in with --ca and the fingerprint, or the authority's file", notice)
