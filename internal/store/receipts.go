@@ -13,8 +13,8 @@ func (s *Store) writeReceipts(ctx context.Context, w *writer, receipts []model.R
 	if len(receipts) > 0 {
 		w.exec(ctx, `DELETE FROM receipts WHERE expires <= $1`, receipts[0].CreatedAt.UnixNano())
 	}
-	for _, r := range receipts {
-		w.exec(ctx, `INSERT INTO receipts (namespace, name, expires, sealed) VALUES ($1, $2, $3, $4)
+	for _, r := range latest(receipts, func(r model.Receipt) [2]string { return [2]string{r.Namespace, r.Key} }) {
+		w.row(ctx, `INSERT INTO receipts (namespace, name, expires, sealed) VALUES ($1, $2, $3, $4)
 			ON CONFLICT (namespace, name) DO UPDATE SET expires = excluded.expires, sealed = excluded.sealed`,
 			r.Namespace, r.Key, r.ExpiresAt.UnixNano(), s.seal(receiptLabel(r.Namespace, r.Key), []byte(encode(w, r))))
 	}

@@ -52,6 +52,26 @@ func TestEachKindOfRecordIsReadBackUntilItIsDeleted(t *testing.T) {
 	equal(t, "live", model.Changes{Namespaces: c.Namespaces}, got(s.Live(ctx))(t))
 }
 
+func TestSecretsImportsAndPlacesAreReadBackUntilTheyAreDeleted(t *testing.T) {
+	s, ctx := open(t, t.TempDir()), t.Context()
+	secret, values := model.SecretSet{ID: "s", Name: "keys"}, model.SecretValues{"k": {0, 255}}
+	home := model.VolumeHome{VolumeID: model.VolumeID{Namespace: "team", Name: "data"}, Node: "n"}
+	c := model.Changes{
+		Secrets: []model.FilledSecret{{SecretSet: secret, Values: values}}, Imports: []model.Import{{ImageKey: model.ImageKey{Name: "app"}}},
+		PoolSettings: []model.PoolSettings{{Pool: "gpu"}}, VolumeHomes: []model.VolumeHome{home},
+	}
+	must(t, s.Commit(ctx, c))
+	equal(t, "values", values, got(s.SecretValues(ctx, "s"))(t))
+	equal(t, "imports", c.Imports, got(s.Imports(ctx))(t))
+	equal(t, "live", model.Changes{Secrets: []model.FilledSecret{{SecretSet: secret}}, PoolSettings: c.PoolSettings, VolumeHomes: c.VolumeHomes}, got(s.Live(ctx))(t))
+
+	home.Forgotten = true
+	must(t, s.Commit(ctx, model.Changes{DeletedSecrets: []model.SecretSet{secret}, DeletedImports: []model.ImageKey{{Name: "app"}}, VolumeHomes: []model.VolumeHome{home}}))
+	wantNotFound(s.SecretValues(ctx, "s"))(t)
+	equal(t, "imports", nil, got(s.Imports(ctx))(t))
+	equal(t, "live", model.Changes{PoolSettings: c.PoolSettings}, got(s.Live(ctx))(t))
+}
+
 func TestKeyIsMadeOnce(t *testing.T) {
 	dir := t.TempDir()
 	for _, made := range []string{"first", "second"} {
