@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/berth/berth/internal/cli"
+	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/agent"
 	"github.com/berth/berth/internal/node/gpu"
@@ -19,7 +20,10 @@ type machine struct{}
 
 func nodeDir(home string) string { return filepath.Join(home, "node") }
 
-func (machine) Enter(home string) error { return agent.Enter(nodeDir(home)) }
+func (machine) Enter(home string) error {
+	disk.MakeRoomToStart(nodeDir(home))
+	return agent.Enter(nodeDir(home))
+}
 
 func gpuConfig(c cli.NodeConfig) gpu.Config { return gpu.Config{Offer: c.GPUs, SpecDirs: c.CDIDirs} }
 

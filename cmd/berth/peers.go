@@ -185,7 +185,7 @@ func (p *peer) serveTerm(ctx context.Context, lease *store.Lease) (err error) {
 		}
 	}()
 	s := &server{
-		config: p.config, log: p.log, stop: stop, outbound: p.outbound, store: lease.Store, storage: p.storage,
+		config: p.config, log: p.log, stop: stop, outbound: p.outbound, store: lease.Store, storage: p.storage, disk: p.disk,
 		listeners: listeners{gateway: term.Listener(relay.Main), nosana: term.Listener(p.nosanaDoor())},
 		addresses: func() ([]string, <-chan struct{}) {
 			roster, changed := p.election.Roster()

@@ -27,6 +27,8 @@ import (
 	"github.com/berth/berth/internal/control/nodes"
 	"github.com/berth/berth/internal/control/pools"
 	"github.com/berth/berth/internal/control/secrets"
+	"github.com/berth/berth/internal/control/space"
+	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/internal/gateway"
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/link/remote"
@@ -53,6 +55,7 @@ type server struct {
 	store     *store.Store
 	storage   storage
 	blobs     blob.Store
+	disk      *disk.Guard
 	ledger    *ledger.Ledger
 	api       native.Config
 }
@@ -109,6 +112,7 @@ func (s *server) openMachine(ctx context.Context) (err error) {
 	if err := os.MkdirAll(s.path(""), 0o700); err != nil {
 		return err
 	}
+	s.disk = s.openDisk()
 	if s.outbound, err = outbound.New(outboundConfig(c.NodeConfig)); err != nil {
 		return err
 	}
@@ -135,7 +139,8 @@ func (s *server) openStore(ctx context.Context) (err error) {
 
 // startControl and the parts after it run again each time that a peer becomes active.
 func (s *server) startControl(ctx context.Context) (err error) {
-	s.ledger = ledger.New(s.store, time.Now, jobs.Control)
+	s.background(s.disk.Run)
+	s.ledger = ledger.New(space.Storage{Storage: s.store, Guard: s.disk}, time.Now, jobs.Control)
 	s.background(s.ledger.Run)
 
 	if err := s.takeOverStorage(ctx); err != nil {
@@ -143,7 +148,8 @@ func (s *server) startControl(ctx context.Context) (err error) {
 	}
 
 	api := &s.api
-	api.Files = files.New(s.blobs)
+	blobs := s.guardedBlobs()
+	api.Files = files.New(blobs)
 	s.background(func(ctx context.Context) error { return api.Files.Run(ctx, s.store.Job, s.log) })
 	if api.Authority, err = authority.Open(ctx, s.store); err != nil {
 		return err
@@ -152,7 +158,7 @@ func (s *server) startControl(ctx context.Context) (err error) {
 		return err
 	}
 	registry := nodes.Config{
-		Ledger: s.ledger, Store: s.store, Blobs: s.blobs, Files: api.Files, Ingress: s.listeners.ingress(s.config),
+		Ledger: s.ledger, Store: s.store, Blobs: blobs, Files: api.Files, Ingress: s.listeners.ingress(s.config),
 		Grace: s.config.NodeGrace, Log: s.log,
 		Brief: func(ctx context.Context, node string) error { return api.Pools.Brief(ctx, node) },
 	}
@@ -161,17 +167,22 @@ func (s *server) startControl(ctx context.Context) (err error) {
 	}
 	api.Nodes = nodes.NewRegistry(registry)
 	api.Images, err = images.Open(ctx, images.Config{
-		Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Blobs: s.blobs, Scratch: s.path("importing"), Brief: registry.Brief, Now: time.Now, Log: s.log,
+		Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Blobs: blobs,
+		Scratch: s.path("importing"), Disk: s.disk, Brief: registry.Brief, Now: time.Now, Log: s.log,
 	})
 	if err != nil {
 		return err
 	}
 	api.Nodes.Imports = api.Images
 	s.background(api.Images.Run)
+	api.Space = &space.Surveyor{Guard: s.disk, Database: s.sqlitePath(), Blobs: s.blobs, RemoteBlobs: s.config.BlobStore != "", Nodes: api.Nodes}
 	api.Registrar = &nodes.Registrar{
 		Ledger: s.ledger, Authority: api.Authority, Addresses: s.addresses, CertificateLife: s.config.NodeCertificateLife,
 	}
 	api.Jobs = &jobs.Service{Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Files: api.Files, Now: time.Now}
+	if s.sqlitePath() != "" {
+		api.Jobs.Disk = s.disk
+	}
 	api.Jobs.Keys = &idempotency.Keys{Store: s.store, Now: time.Now}
 	api.Endpoints = &endpoints.Service{Ledger: s.ledger, Store: s.store, Jobs: api.Jobs, Nodes: api.Nodes}
 	api.Secrets = &secrets.Service{Ledger: s.ledger}

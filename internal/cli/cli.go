@@ -92,7 +92,7 @@ func (a *app) rootCommand() *cobra.Command {
 	_ = root.RegisterFlagCompletionFunc("context", completeContexts) // it fails only for an unknown flag
 	root.AddCommand(a.loginCommand(), a.logoutCommand(), a.contextCommand())
 	root.AddCommand(a.runCommand(), a.validateCommand(), a.jobCommand(), a.explainCommand(), a.imageCommand(),
-		a.volumeCommand(), a.nodeCommand(), a.agentCommand(), a.poolCommand(), a.secretCommand(), a.tokenCommand(), a.serverCommand(), a.doctorCommand(), &cobra.Command{
+		a.volumeCommand(), a.nodeCommand(), a.agentCommand(), a.poolCommand(), a.secretCommand(), a.tokenCommand(), a.serverCommand(), a.dfCommand(), a.doctorCommand(), &cobra.Command{
 			Use:   "version",
 			Short: "Print the version",
 			Args:  argCount(0, 0),

@@ -57,6 +57,7 @@ type ServerConfig struct {
 type NodeConfig struct {
 	Runtime                                       string
 	LogLimit, MilliCPU, Memory, Disk, MinFreeDisk int64
+	DiskReserve                                   int64
 	GPUs, CDIDirs                                 []string
 
 	AllowOutbound, CAFiles, Mirrors []string
@@ -103,6 +104,7 @@ func (c *NodeConfig) addFlags(f *pflag.FlagSet) {
 	f.StringSliceVar(&c.GPUs, "gpus", nil, "the `cards` to offer, by index, UUID or CDI name, or none (default: all)")
 	f.StringSliceVar(&c.CDIDirs, "cdi-dir", nil, "`directories` of CDI specs (default: /etc/cdi and /var/run/cdi)")
 	f.Var((*sizeFlag)(&c.MinFreeDisk), "min-free-disk", "evict cached images and downloads to keep this much free (default: a tenth of the disk, at most 10G)")
+	f.Var((*sizeFlag)(&c.DiskReserve), "disk-reserve", "take no new work while less than this is free (default: a fiftieth of the disk, at most 1G)")
 	f.StringSliceVar(&c.AllowOutbound, "allow-outbound", nil, "private, link-local or own address `ranges` that jobs' resource and logistics URLs may lead to")
 	f.StringSliceVar(&c.CAFiles, "ca-file", nil, "`files` of certificate authorities to trust for pulls and downloads, beside the system's")
 	f.StringSliceVar(&c.Mirrors, "registry-mirror", nil, "try this `mirror` first: a URL for Docker Hub, or REGISTRY=URL")
@@ -159,6 +161,8 @@ func (c *ServerConfig) check() error {
 	switch {
 	case c.LogLimit < minLogLimit:
 		return errors.New("log-limit must be at least 1M")
+	case c.MinFreeDisk > 0 && c.DiskReserve >= c.MinFreeDisk:
+		return errors.New("disk-reserve must be less than min-free-disk, so that caches are evicted before work is refused")
 	case c.NodeGrace < minNodeGrace:
 		return fmt.Errorf("node-grace must be at least %s", minNodeGrace)
 	case c.NodeCertificateLife < minCertificateLife:

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A disk does the steps on whose order crash safety rests. Tests watch and fail them.
-type disk interface {
+// A flusher does the steps on whose order crash safety rests. Tests watch and fail them.
+type flusher interface {
 	// SyncAll flushes the file system that holds dir. For a layer's thousands
 	// of files that is far quicker than flushing each.
 	SyncAll(dir string) error

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/internal/image/layer"
 	"github.com/berth/berth/internal/image/oci"
 )
@@ -41,9 +42,13 @@ func (s *Store) stage(ctx context.Context, src oci.Source, l oci.Layer, progress
 
 	// One core fetches and decompresses while another hashes and writes.
 	r, w := io.Pipe()
+	var plain io.Writer = w
+	if s.admit != nil {
+		plain = disk.Checked(w, s.admit)
+	}
 	var reading sync.WaitGroup
 	reading.Go(func() {
-		w.CloseWithError(decompress(w, oci.Verify(&meter{ctx, blob, progress}, l.Digest, l.Size)))
+		w.CloseWithError(decompress(plain, oci.Verify(&meter{ctx, blob, progress}, l.Digest, l.Size)))
 	})
 	content := oci.Verify(bufio.NewReaderSize(r, chunkSize), l.DiffID, oci.UnknownSize)
 	if d.staged, err = layer.Stage(content, d.dir, s.opts); err == nil {

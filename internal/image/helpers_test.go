@@ -114,7 +114,7 @@ func readImport(t testing.TB, data []byte, name string) (ImportRequest, error) {
 	ref, err := oci.ParseReference(name)
 	must(t, err)
 	blobs := archive.Blobs(t.TempDir())
-	digest, err := archive.Read(t.Context(), bytes.NewReader(data), blobs, ref)
+	digest, err := archive.Read(t.Context(), bytes.NewReader(data), blobs, ref, func() error { return nil })
 	if err == nil {
 		_, err = archive.Check(t.Context(), blobs, digest)
 	}

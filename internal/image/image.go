@@ -36,6 +36,8 @@ type Options struct {
 	Outbound *outbound.Policy
 	// Mirrors are tried before a registry. Each is "REGISTRY=URL", or a URL for Docker Hub.
 	Mirrors []string
+	// Admit, if set, is called as a layer is written, and fails the layer if it fails.
+	Admit func() error
 	// Log may be nil.
 	Log *slog.Logger
 }

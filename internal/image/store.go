@@ -36,9 +36,10 @@ type Store struct {
 	opts    layer.Options
 	log     *slog.Logger
 	lock    *os.File
-	disk    disk
+	disk    flusher
 	client  *registry.Client
 	mirrors []registry.Mirror
+	admit   func() error
 	// How long a registry may take to resolve a tag when the cache could answer.
 	patience time.Duration
 
@@ -82,6 +83,7 @@ func Open(dir string, o Options) (*Store, error) {
 		disk:     realDisk{},
 		client:   registry.NewClient(o.Outbound),
 		mirrors:  mirrors,
+		admit:    o.Admit,
 		patience: 4 * time.Second,
 		records:  map[string]*record{},
 		holds:    map[string][]hold{},

@@ -73,6 +73,8 @@ type Node interface {
 	// Dial connects to a TCP port of a running task. The error matches
 	// syscall.ECONNREFUSED if nothing listens there.
 	Dial(ctx context.Context, allocation string, task int, port uint16) (net.Conn, error)
+	// DiskUsage looks at every file, and so may take a while.
+	DiskUsage(ctx context.Context) (model.DiskUsage, error)
 	Images
 	Volumes
 	Stockist

@@ -24,6 +24,7 @@ func parts() map[string][]string {
 		model, flow, image = "internal/model", "internal/flow", "internal/image"
 		link, logframe     = "internal/link", "internal/logframe"
 		outbound           = "internal/outbound"
+		disk               = "internal/disk"
 		control, wire      = "internal/control", "gen/berth/v1"
 	)
 	return map[string][]string{
@@ -33,21 +34,22 @@ func parts() map[string][]string {
 
 		model:    {},
 		flow:     {model, image, "jobspec"},
-		image:    {model, outbound},
+		image:    {model, disk, outbound},
 		link:     {model, logframe},
 		logframe: {model},
 		outbound: {},
+		disk:     {model},
 
 		"internal/relay":      {},
 		"internal/scheduler":  {model},
 		"internal/store":      {model},
-		control:               {model, flow, image, link, logframe, outbound, "internal/scheduler", "internal/store", "jobspec"},
+		control:               {model, disk, flow, image, link, logframe, outbound, "internal/scheduler", "internal/store", "jobspec"},
 		"internal/gateway":    {model, control},
 		"internal/api/nosana": {model, flow, control, "jobspec"},
 		"internal/api/native": {model, flow, control, wire, "jobspec"},
 
 		"internal/guest": {},
-		"internal/node":  {model, flow, image, link, logframe, outbound, "internal/guest", "jobspec"},
+		"internal/node":  {model, disk, flow, image, link, logframe, outbound, "internal/guest", "jobspec"},
 		"internal/cli":   {"client", wire, "jobspec"},
 
 		"cmd/berth":       {"internal"},

@@ -548,6 +548,271 @@ func (x *GetAuthorityResponse) GetCertificatePem() string {
 	return ""
 }
 
+type GetDiskUsageRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Asks about this node alone.
+	Node          string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetDiskUsageRequest) Reset() {
+	*x = GetDiskUsageRequest{}
+	mi := &file_berth_v1_server_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetDiskUsageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetDiskUsageRequest) ProtoMessage() {}
+
+func (x *GetDiskUsageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_server_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetDiskUsageRequest.ProtoReflect.Descriptor instead.
+func (*GetDiskUsageRequest) Descriptor() ([]byte, []int) {
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *GetDiskUsageRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+type GetDiskUsageResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unset if a node was named.
+	Server *DiskUsage   `protobuf:"bytes,1,opt,name=server,proto3" json:"server,omitempty"`
+	Nodes  []*DiskUsage `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// One for each connected node that did not answer.
+	Warnings      []string `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetDiskUsageResponse) Reset() {
+	*x = GetDiskUsageResponse{}
+	mi := &file_berth_v1_server_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetDiskUsageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetDiskUsageResponse) ProtoMessage() {}
+
+func (x *GetDiskUsageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_server_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetDiskUsageResponse.ProtoReflect.Descriptor instead.
+func (*GetDiskUsageResponse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *GetDiskUsageResponse) GetServer() *DiskUsage {
+	if x != nil {
+		return x.Server
+	}
+	return nil
+}
+
+func (x *GetDiskUsageResponse) GetNodes() []*DiskUsage {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *GetDiskUsageResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+// DiskUsage is the file system on which a server or a node keeps its files.
+type DiskUsage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for the server.
+	Node         string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Path         string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	SizeBytes    int64  `protobuf:"varint,3,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
+	FreeBytes    int64  `protobuf:"varint,4,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	ReserveBytes int64  `protobuf:"varint,5,opt,name=reserve_bytes,json=reserveBytes,proto3" json:"reserve_bytes,omitempty"`
+	// Less than the reserve is free. A node then gets no new work, and the server
+	// refuses it with RESOURCE_EXHAUSTED.
+	Full          bool       `protobuf:"varint,6,opt,name=full,proto3" json:"full,omitempty"`
+	Uses          []*DiskUse `protobuf:"bytes,7,rep,name=uses,proto3" json:"uses,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiskUsage) Reset() {
+	*x = DiskUsage{}
+	mi := &file_berth_v1_server_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiskUsage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiskUsage) ProtoMessage() {}
+
+func (x *DiskUsage) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_server_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiskUsage.ProtoReflect.Descriptor instead.
+func (*DiskUsage) Descriptor() ([]byte, []int) {
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *DiskUsage) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *DiskUsage) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *DiskUsage) GetSizeBytes() int64 {
+	if x != nil {
+		return x.SizeBytes
+	}
+	return 0
+}
+
+func (x *DiskUsage) GetFreeBytes() int64 {
+	if x != nil {
+		return x.FreeBytes
+	}
+	return 0
+}
+
+func (x *DiskUsage) GetReserveBytes() int64 {
+	if x != nil {
+		return x.ReserveBytes
+	}
+	return 0
+}
+
+func (x *DiskUsage) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
+}
+
+func (x *DiskUsage) GetUses() []*DiskUse {
+	if x != nil {
+		return x.Uses
+	}
+	return nil
+}
+
+type DiskUse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as "logs" or "images". More may be added.
+	Kind  string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Bytes int64  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// It is in a shared blob store, not on the disk.
+	Remote        bool `protobuf:"varint,3,opt,name=remote,proto3" json:"remote,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiskUse) Reset() {
+	*x = DiskUse{}
+	mi := &file_berth_v1_server_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiskUse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiskUse) ProtoMessage() {}
+
+func (x *DiskUse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_server_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiskUse.ProtoReflect.Descriptor instead.
+func (*DiskUse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *DiskUse) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *DiskUse) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *DiskUse) GetRemote() bool {
+	if x != nil {
+		return x.Remote
+	}
+	return false
+}
+
 type StopServerRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -556,7 +821,7 @@ type StopServerRequest struct {
 
 func (x *StopServerRequest) Reset() {
 	*x = StopServerRequest{}
-	mi := &file_berth_v1_server_proto_msgTypes[7]
+	mi := &file_berth_v1_server_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -568,7 +833,7 @@ func (x *StopServerRequest) String() string {
 func (*StopServerRequest) ProtoMessage() {}
 
 func (x *StopServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[7]
+	mi := &file_berth_v1_server_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -581,7 +846,7 @@ func (x *StopServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopServerRequest.ProtoReflect.Descriptor instead.
 func (*StopServerRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{7}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{11}
 }
 
 type StopServerResponse struct {
@@ -594,7 +859,7 @@ type StopServerResponse struct {
 
 func (x *StopServerResponse) Reset() {
 	*x = StopServerResponse{}
-	mi := &file_berth_v1_server_proto_msgTypes[8]
+	mi := &file_berth_v1_server_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -606,7 +871,7 @@ func (x *StopServerResponse) String() string {
 func (*StopServerResponse) ProtoMessage() {}
 
 func (x *StopServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[8]
+	mi := &file_berth_v1_server_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -619,7 +884,7 @@ func (x *StopServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopServerResponse.ProtoReflect.Descriptor instead.
 func (*StopServerResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{8}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StopServerResponse) GetActiveJobs() int32 {
@@ -671,7 +936,27 @@ const file_berth_v1_server_proto_rawDesc = "" +
 	"started_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\"\x15\n" +
 	"\x13GetAuthorityRequest\"?\n" +
 	"\x14GetAuthorityResponse\x12'\n" +
-	"\x0fcertificate_pem\x18\x01 \x01(\tR\x0ecertificatePem\"\x13\n" +
+	"\x0fcertificate_pem\x18\x01 \x01(\tR\x0ecertificatePem\")\n" +
+	"\x13GetDiskUsageRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\"\x8a\x01\n" +
+	"\x14GetDiskUsageResponse\x12+\n" +
+	"\x06server\x18\x01 \x01(\v2\x13.berth.v1.DiskUsageR\x06server\x12)\n" +
+	"\x05nodes\x18\x02 \x03(\v2\x13.berth.v1.DiskUsageR\x05nodes\x12\x1a\n" +
+	"\bwarnings\x18\x03 \x03(\tR\bwarnings\"\xd1\x01\n" +
+	"\tDiskUsage\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x1d\n" +
+	"\n" +
+	"size_bytes\x18\x03 \x01(\x03R\tsizeBytes\x12\x1d\n" +
+	"\n" +
+	"free_bytes\x18\x04 \x01(\x03R\tfreeBytes\x12#\n" +
+	"\rreserve_bytes\x18\x05 \x01(\x03R\freserveBytes\x12\x12\n" +
+	"\x04full\x18\x06 \x01(\bR\x04full\x12%\n" +
+	"\x04uses\x18\a \x03(\v2\x11.berth.v1.DiskUseR\x04uses\"K\n" +
+	"\aDiskUse\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12\x16\n" +
+	"\x06remote\x18\x03 \x01(\bR\x06remote\"\x13\n" +
 	"\x11StopServerRequest\"5\n" +
 	"\x12StopServerResponse\x12\x1f\n" +
 	"\vactive_jobs\x18\x01 \x01(\x05R\n" +
@@ -680,10 +965,11 @@ const file_berth_v1_server_proto_rawDesc = "" +
 	"ServerRole\x12\x1b\n" +
 	"\x17SERVER_ROLE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12SERVER_ROLE_ACTIVE\x10\x01\x12\x17\n" +
-	"\x13SERVER_ROLE_STANDBY\x10\x022\xac\x02\n" +
+	"\x13SERVER_ROLE_STANDBY\x10\x022\xfb\x02\n" +
 	"\rServerService\x12D\n" +
 	"\tGetStatus\x12\x1a.berth.v1.GetStatusRequest\x1a\x1b.berth.v1.GetStatusResponse\x12M\n" +
-	"\fGetAuthority\x12\x1d.berth.v1.GetAuthorityRequest\x1a\x1e.berth.v1.GetAuthorityResponse\x12G\n" +
+	"\fGetAuthority\x12\x1d.berth.v1.GetAuthorityRequest\x1a\x1e.berth.v1.GetAuthorityResponse\x12M\n" +
+	"\fGetDiskUsage\x12\x1d.berth.v1.GetDiskUsageRequest\x1a\x1e.berth.v1.GetDiskUsageResponse\x12G\n" +
 	"\n" +
 	"StopServer\x12\x1b.berth.v1.StopServerRequest\x1a\x1c.berth.v1.StopServerResponse\x12=\n" +
 	"\x06Backup\x12\x17.berth.v1.BackupRequest\x1a\x18.berth.v1.BackupResponse0\x01B5Z3github.com/berth/berth/gen/berth/v1;berthv1b\x06proto3"
@@ -701,7 +987,7 @@ func file_berth_v1_server_proto_rawDescGZIP() []byte {
 }
 
 var file_berth_v1_server_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_berth_v1_server_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_berth_v1_server_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_berth_v1_server_proto_goTypes = []any{
 	(ServerRole)(0),               // 0: berth.v1.ServerRole
 	(*BackupRequest)(nil),         // 1: berth.v1.BackupRequest
@@ -711,30 +997,39 @@ var file_berth_v1_server_proto_goTypes = []any{
 	(*Server)(nil),                // 5: berth.v1.Server
 	(*GetAuthorityRequest)(nil),   // 6: berth.v1.GetAuthorityRequest
 	(*GetAuthorityResponse)(nil),  // 7: berth.v1.GetAuthorityResponse
-	(*StopServerRequest)(nil),     // 8: berth.v1.StopServerRequest
-	(*StopServerResponse)(nil),    // 9: berth.v1.StopServerResponse
-	(*Node)(nil),                  // 10: berth.v1.Node
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(*GetDiskUsageRequest)(nil),   // 8: berth.v1.GetDiskUsageRequest
+	(*GetDiskUsageResponse)(nil),  // 9: berth.v1.GetDiskUsageResponse
+	(*DiskUsage)(nil),             // 10: berth.v1.DiskUsage
+	(*DiskUse)(nil),               // 11: berth.v1.DiskUse
+	(*StopServerRequest)(nil),     // 12: berth.v1.StopServerRequest
+	(*StopServerResponse)(nil),    // 13: berth.v1.StopServerResponse
+	(*Node)(nil),                  // 14: berth.v1.Node
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
 }
 var file_berth_v1_server_proto_depIdxs = []int32{
-	10, // 0: berth.v1.GetStatusResponse.nodes:type_name -> berth.v1.Node
+	14, // 0: berth.v1.GetStatusResponse.nodes:type_name -> berth.v1.Node
 	0,  // 1: berth.v1.GetStatusResponse.role:type_name -> berth.v1.ServerRole
 	5,  // 2: berth.v1.GetStatusResponse.servers:type_name -> berth.v1.Server
 	0,  // 3: berth.v1.Server.role:type_name -> berth.v1.ServerRole
-	11, // 4: berth.v1.Server.started_at:type_name -> google.protobuf.Timestamp
-	3,  // 5: berth.v1.ServerService.GetStatus:input_type -> berth.v1.GetStatusRequest
-	6,  // 6: berth.v1.ServerService.GetAuthority:input_type -> berth.v1.GetAuthorityRequest
-	8,  // 7: berth.v1.ServerService.StopServer:input_type -> berth.v1.StopServerRequest
-	1,  // 8: berth.v1.ServerService.Backup:input_type -> berth.v1.BackupRequest
-	4,  // 9: berth.v1.ServerService.GetStatus:output_type -> berth.v1.GetStatusResponse
-	7,  // 10: berth.v1.ServerService.GetAuthority:output_type -> berth.v1.GetAuthorityResponse
-	9,  // 11: berth.v1.ServerService.StopServer:output_type -> berth.v1.StopServerResponse
-	2,  // 12: berth.v1.ServerService.Backup:output_type -> berth.v1.BackupResponse
-	9,  // [9:13] is the sub-list for method output_type
-	5,  // [5:9] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	15, // 4: berth.v1.Server.started_at:type_name -> google.protobuf.Timestamp
+	10, // 5: berth.v1.GetDiskUsageResponse.server:type_name -> berth.v1.DiskUsage
+	10, // 6: berth.v1.GetDiskUsageResponse.nodes:type_name -> berth.v1.DiskUsage
+	11, // 7: berth.v1.DiskUsage.uses:type_name -> berth.v1.DiskUse
+	3,  // 8: berth.v1.ServerService.GetStatus:input_type -> berth.v1.GetStatusRequest
+	6,  // 9: berth.v1.ServerService.GetAuthority:input_type -> berth.v1.GetAuthorityRequest
+	8,  // 10: berth.v1.ServerService.GetDiskUsage:input_type -> berth.v1.GetDiskUsageRequest
+	12, // 11: berth.v1.ServerService.StopServer:input_type -> berth.v1.StopServerRequest
+	1,  // 12: berth.v1.ServerService.Backup:input_type -> berth.v1.BackupRequest
+	4,  // 13: berth.v1.ServerService.GetStatus:output_type -> berth.v1.GetStatusResponse
+	7,  // 14: berth.v1.ServerService.GetAuthority:output_type -> berth.v1.GetAuthorityResponse
+	9,  // 15: berth.v1.ServerService.GetDiskUsage:output_type -> berth.v1.GetDiskUsageResponse
+	13, // 16: berth.v1.ServerService.StopServer:output_type -> berth.v1.StopServerResponse
+	2,  // 17: berth.v1.ServerService.Backup:output_type -> berth.v1.BackupResponse
+	13, // [13:18] is the sub-list for method output_type
+	8,  // [8:13] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_berth_v1_server_proto_init() }
@@ -749,7 +1044,7 @@ func file_berth_v1_server_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_v1_server_proto_rawDesc), len(file_berth_v1_server_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   9,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

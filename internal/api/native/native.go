@@ -24,6 +24,7 @@ import (
 	"github.com/berth/berth/internal/control/nodes"
 	"github.com/berth/berth/internal/control/pools"
 	"github.com/berth/berth/internal/control/secrets"
+	"github.com/berth/berth/internal/control/space"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/jobspec"
 )
@@ -40,6 +41,7 @@ type Config struct {
 	Files     *files.Service
 	Images    *images.Service
 	Secrets   *secrets.Service
+	Space     *space.Surveyor
 	Pools     *pools.Service
 	Access    *access.Service
 	Authority *authority.Authority
@@ -76,7 +78,7 @@ func newHandler(c Config) http.Handler {
 	mux.Handle(berthv1connect.NewAccessServiceHandler(accessService{c.Access}, options))
 	mux.Handle(berthv1connect.NewJobServiceHandler(jobService{c.Jobs}, options))
 	mux.Handle(berthv1connect.NewImageServiceHandler(imageService{c.Images}, options))
-	mux.Handle(berthv1connect.NewServerServiceHandler(serverService{c.Nodes, c.Authority, c.Process, c.Backups}, options))
+	mux.Handle(berthv1connect.NewServerServiceHandler(serverService{c.Space, c.Nodes, c.Authority, c.Process, c.Backups}, options))
 	mux.Handle(berthv1connect.NewEndpointServiceHandler(newEndpointService(c), options))
 	mux.Handle(berthv1connect.NewFileServiceHandler(newFileService(c), options))
 	mux.Handle(berthv1connect.NewNodeServiceHandler(nodeService{c.Nodes, c.Registrar}, options))
@@ -142,6 +144,7 @@ func withCode(ctx context.Context, err error) error {
 func text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
 
 type serverService struct {
+	space     *space.Surveyor
 	nodes     *nodes.Registry
 	authority *authority.Authority
 	process   Process

@@ -87,6 +87,7 @@ func rules() map[string]rule {
 		v1.ServerServiceGetStatusProcedure:    reads(anyone),
 		v1.ServerServiceGetAuthorityProcedure: reads(anyone),
 		v1.ServerServiceBackupProcedure:       changes(platform),
+		v1.ServerServiceGetDiskUsageProcedure: reads(platform),
 		v1.ServerServiceStopServerProcedure:   changes(platform),
 
 		v1.TokenServiceCreateTokenProcedure: changes(platform),

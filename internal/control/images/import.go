@@ -9,6 +9,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/berth/berth/internal/control/nodes"
 	"github.com/berth/berth/internal/image/archive"
 	"github.com/berth/berth/internal/image/oci"
 	"github.com/berth/berth/internal/model"
@@ -27,7 +28,7 @@ func (s *Service) Import(ctx context.Context, namespace, name string, r io.Reade
 	}
 	i := model.Import{ImageKey: model.ImageKey{Namespace: namespace, Name: ref.String()}, CreatedAt: s.Now()}
 	if err := s.receive(ctx, &i, ref, r); err != nil {
-		return Entry{}, fmt.Errorf("import %s: %w", ref, err)
+		return Entry{}, fmt.Errorf("import %s: %w", ref, s.Disk.Explain(err))
 	}
 	if namespace == "" {
 		s.restock(ctx, i.Name)
@@ -36,6 +37,9 @@ func (s *Service) Import(ctx context.Context, namespace, name string, r io.Reade
 }
 
 func (s *Service) receive(ctx context.Context, i *model.Import, ref oci.Reference, r io.Reader) error {
+	if err := s.Disk.Admit(); err != nil {
+		return err
+	}
 	if err := os.MkdirAll(s.Scratch, 0o700); err != nil {
 		return err
 	}
@@ -44,7 +48,7 @@ func (s *Service) receive(ctx context.Context, i *model.Import, ref oci.Referenc
 		return err
 	}
 	defer os.RemoveAll(dir)
-	files, err := read(ctx, i, ref, r, archive.Blobs(dir))
+	files, err := s.read(ctx, i, ref, r, archive.Blobs(dir))
 	if _, ours := errors.AsType[syscall.Errno](err); err != nil && !ours && ctx.Err() == nil && !errors.Is(err, model.ErrDiskFull) {
 		err = model.Refuse(model.ErrInvalid, err)
 	}
@@ -72,8 +76,8 @@ func (s *Service) receive(ctx context.Context, i *model.Import, ref oci.Referenc
 }
 
 // read fills in i from an archive, and returns the file of each of its blobs.
-func read(ctx context.Context, i *model.Import, ref oci.Reference, r io.Reader, dir archive.Blobs) (files map[string]string, _ error) {
-	digest, err := archive.Read(ctx, r, dir, ref)
+func (s *Service) read(ctx context.Context, i *model.Import, ref oci.Reference, r io.Reader, dir archive.Blobs) (files map[string]string, _ error) {
+	digest, err := archive.Read(ctx, r, dir, ref, s.Disk.Admit)
 	if err != nil {
 		return nil, fmt.Errorf("read the archive: %w", err)
 	}
@@ -91,14 +95,14 @@ func read(ctx context.Context, i *model.Import, ref oci.Reference, r io.Reader, 
 // try has one node unpack an import, since only that shows all that is wrong with it.
 // What is the node's own trouble does not count.
 func (s *Service) try(ctx context.Context, i model.Import) error {
-	connected, err := s.members(ctx, "")
+	connected, err := s.Nodes.Connected(ctx, "")
 	if err != nil {
 		return err
 	}
-	for _, suits := range []func(member) bool{
-		func(m member) bool { return m.ID == s.Nodes.Own },
-		func(m member) bool { return m.TakesWork() && m.Pool == model.DefaultPool },
-		func(m member) bool { return m.TakesWork() },
+	for _, suits := range []func(nodes.Member) bool{
+		func(m nodes.Member) bool { return m.ID == s.Nodes.Own },
+		func(m nodes.Member) bool { return m.TakesWork() && m.Pool == model.DefaultPool },
+		func(m nodes.Member) bool { return m.TakesWork() },
 	} {
 		if at := slices.IndexFunc(connected, suits); at >= 0 {
 			err := s.offer(ctx, connected[at], i)
@@ -116,13 +120,13 @@ func (s *Service) try(ctx context.Context, i model.Import) error {
 
 // restock tells the nodes whose pools may require an image that it has been imported.
 func (s *Service) restock(ctx context.Context, name string) {
-	connected, _ := s.members(ctx, "") // a node that is not told notices within the hour
+	connected, _ := s.Nodes.Connected(ctx, "") // a node that is not told notices within the hour
 	named := map[string]bool{}
-	connected = slices.DeleteFunc(connected, func(m member) bool {
+	connected = slices.DeleteFunc(connected, func(m nodes.Member) bool {
 		if _, known := named[m.Pool]; !known {
 			named[m.Pool], _ = s.poolNames(ctx, m.Pool, name)
 		}
 		return !named[m.Pool]
 	})
-	_ = each(ctx, connected, answerPatience, func(ctx context.Context, _ int, m member) error { return s.Brief(ctx, m.ID) })
+	_ = nodes.Each(ctx, connected, answerPatience, func(ctx context.Context, _ int, m nodes.Member) error { return s.Brief(ctx, m.ID) })
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/berth/berth/internal/control/nodes"
 	"github.com/berth/berth/internal/model"
 )
 
@@ -47,18 +48,18 @@ func (e *Entry) visibleTo(namespace string) bool {
 // A survey is the images that a scope covers.
 type survey struct {
 	entries []Entry
-	members []member
+	members []nodes.Member
 	// unanswered are the failures of the nodes whose images are missing.
 	unanswered []error
 }
 
 func (s *Service) survey(ctx context.Context, scope Scope) (v survey, err error) {
-	if v.members, err = s.members(ctx, scope.Node); err != nil {
+	if v.members, err = s.Nodes.Connected(ctx, scope.Node); err != nil {
 		return v, err
 	}
 	held := make([][]model.Image, len(v.members))
-	v.unanswered = each(ctx, v.members, answerPatience, func(ctx context.Context, i int, m member) (err error) {
-		held[i], err = m.images.ListImages(ctx)
+	v.unanswered = nodes.Each(ctx, v.members, answerPatience, func(ctx context.Context, i int, m nodes.Member) (err error) {
+		held[i], err = m.Calls.ListImages(ctx)
 		return err
 	})
 	if scope.Node != "" && len(v.unanswered) > 0 {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/berth/berth/internal/control/nodes"
 	"github.com/berth/berth/internal/image"
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
@@ -20,7 +21,7 @@ func (s *Service) Pull(ctx context.Context, scope Scope, name string, credential
 	if err := image.CheckReference(name); err != nil {
 		return "", "", model.Refuse(model.ErrInvalid, err)
 	}
-	members, err := s.members(ctx, scope.Node)
+	members, err := s.Nodes.Connected(ctx, scope.Node)
 	if err != nil {
 		return "", "", err
 	}
@@ -28,8 +29,8 @@ func (s *Service) Pull(ctx context.Context, scope Scope, name string, credential
 		return "", "", model.Refuse(model.ErrConflict, errors.New("no node is connected to pull it; see `berth node ls`"))
 	}
 	var warnings []string
-	if slices.ContainsFunc(members, func(m member) bool { return m.TakesWork() }) {
-		members = slices.DeleteFunc(members, func(m member) bool {
+	if slices.ContainsFunc(members, func(m nodes.Member) bool { return m.TakesWork() }) {
+		members = slices.DeleteFunc(members, func(m nodes.Member) bool {
 			if !m.TakesWork() {
 				warnings = append(warnings, fmt.Sprintf("node %s is %s, and was left out", m.ID, m.State()))
 			}
@@ -37,15 +38,15 @@ func (s *Service) Pull(ctx context.Context, scope Scope, name string, credential
 		})
 	}
 	if i, imported := s.find(scope.Namespace, name); imported {
-		failures := each(ctx, members, noHurry, func(ctx context.Context, _ int, m member) error { return s.offer(ctx, m, i) })
+		failures := nodes.Each(ctx, members, noHurry, func(ctx context.Context, _ int, m nodes.Member) error { return s.offer(ctx, m, i) })
 		return i.Digest, strings.Join(warnings, "; "), summarize(failures)
 	}
 
 	var mu sync.Mutex // guards the results, sum and latest
 	var sum model.Progress
-	failures := each(ctx, members, noHurry, func(ctx context.Context, _ int, m member) error {
+	failures := nodes.Each(ctx, members, noHurry, func(ctx context.Context, _ int, m nodes.Member) error {
 		var latest model.Progress
-		got, warning, err := m.images.PullImage(ctx, link.Pull{Namespace: scope.Namespace, Name: name, Credentials: credentials}, func(p model.Progress) {
+		got, warning, err := m.Calls.PullImage(ctx, link.Pull{Namespace: scope.Namespace, Name: name, Credentials: credentials}, func(p model.Progress) {
 			mu.Lock()
 			defer mu.Unlock()
 			sum.Done, sum.Total, latest = sum.Done+p.Done-latest.Done, sum.Total+p.Total-latest.Total, p

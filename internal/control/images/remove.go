@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/berth/berth/internal/control/ledger"
+	"github.com/berth/berth/internal/control/nodes"
 	"github.com/berth/berth/internal/flow"
 	"github.com/berth/berth/internal/image"
 	"github.com/berth/berth/internal/model"
@@ -166,8 +167,8 @@ func (s *Service) discard(ctx context.Context, scope Scope, v survey, entries []
 		}
 	}
 	var mu sync.Mutex // guards gone and freed
-	failures := each(ctx, v.members, noHurry, func(ctx context.Context, _ int, m member) error {
-		images, n, err := m.images.RemoveImages(ctx, keys[m.ID])
+	failures := nodes.Each(ctx, v.members, noHurry, func(ctx context.Context, _ int, m nodes.Member) error {
+		images, n, err := m.Calls.RemoveImages(ctx, keys[m.ID])
 		mu.Lock()
 		defer mu.Unlock()
 		freed += n

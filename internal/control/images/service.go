@@ -19,10 +19,17 @@ import (
 
 	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/control/nodes"
+	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/internal/image"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/store"
 	"github.com/berth/berth/internal/store/blob"
+)
+
+const (
+	// answerPatience is how long a node has for a question, and noHurry is for work.
+	answerPatience = 10 * time.Second
+	noHurry        = 24 * time.Hour
 )
 
 // Config is what a Service works with.
@@ -33,6 +40,8 @@ type Config struct {
 	Blobs  blob.Store
 	// Scratch is a directory of the service's own, for archives that are being read.
 	Scratch string
+	// Disk is the one that Scratch is on. It may be nil.
+	Disk *disk.Guard
 	// Brief has a node look at its pool's requirements again.
 	Brief func(ctx context.Context, node string) error
 	Now   func() time.Time

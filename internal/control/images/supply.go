@@ -112,7 +112,7 @@ func (s *Service) poolNames(ctx context.Context, name, imageName string) (bool, 
 }
 
 // offer has a node fetch an import, which it may read meanwhile.
-func (s *Service) offer(ctx context.Context, to member, i model.Import) error {
+func (s *Service) offer(ctx context.Context, to nodes.Member, i model.Import) error {
 	s.mu.Lock()
 	s.offers[&i] = to.ID
 	s.mu.Unlock()
@@ -121,7 +121,7 @@ func (s *Service) offer(ctx context.Context, to member, i model.Import) error {
 		defer s.mu.Unlock()
 		delete(s.offers, &i)
 	}()
-	return to.images.FetchImport(ctx, model.Import{ImageKey: i.ImageKey, Digest: i.Digest})
+	return to.Calls.FetchImport(ctx, model.Import{ImageKey: i.ImageKey, Digest: i.Digest})
 }
 
 func (s *Service) offered(node, digest string) bool {

@@ -15,6 +15,7 @@ import (
 	"github.com/berth/berth/internal/control/idempotency"
 	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/control/nodes"
+	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/store"
 )
@@ -26,6 +27,8 @@ type Service struct {
 	Store  *store.Store
 	Nodes  *nodes.Registry
 	Files  *files.Service
+	// Disk, if set, turns new jobs away while it is full.
+	Disk *disk.Guard
 	// Keys may be nil if no submission has a key.
 	Keys *idempotency.Keys
 	Now  func() time.Time
@@ -96,6 +99,7 @@ func (s *Service) Delete(ctx context.Context, id string, force bool) (string, er
 			return "", err
 		}
 	}
+	defer s.Nodes.ForgoLogs(job.Allocations)()
 	if job, err = s.awaitRelease(ctx, job.ID); err != nil {
 		return "", err
 	}

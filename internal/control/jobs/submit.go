@@ -58,6 +58,9 @@ func (s *Service) Submit(ctx context.Context, sub Submission) (id string, warnin
 
 // draft returns a job that is yet to be admitted.
 func (s *Service) draft(sub Submission) (model.Job, flow.Compiled, error) {
+	if err := s.Disk.Admit(); err != nil {
+		return model.Job{}, flow.Compiled{}, err
+	}
 	compiled, err := s.compile(sub)
 	if err != nil {
 		return model.Job{}, compiled, err

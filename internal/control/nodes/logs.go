@@ -23,7 +23,7 @@ func (s *session) PutLog(ctx context.Context, allocation string, task int, log i
 	if _, err := s.own(allocation); err != nil {
 		return err
 	}
-	return s.registry.Blobs.Put(ctx, logKey(allocation, task), func(file io.Writer) error {
+	err := s.registry.Blobs.Put(ctx, logKey(allocation, task), func(file io.Writer) error {
 		w := bufio.NewWriterSize(file, 64<<10)
 		var frame []byte
 		for chunk, err := range log {
@@ -37,6 +37,23 @@ func (s *session) PutLog(ctx context.Context, allocation string, task int, log i
 		}
 		return w.Flush()
 	})
+	if _, unwanted := s.registry.unwantedLogs.Load(allocation); unwanted && errors.Is(err, model.ErrDiskFull) {
+		return nil
+	}
+	return err
+}
+
+// ForgoLogs is for allocations that are being deleted. Until done is called, a log of
+// theirs for which the server has no room does not keep them from being released.
+func (r *Registry) ForgoLogs(allocations []string) (done func()) {
+	for _, id := range allocations {
+		r.unwantedLogs.Store(id, true)
+	}
+	return func() {
+		for _, id := range allocations {
+			r.unwantedLogs.Delete(id)
+		}
+	}
 }
 
 // ReadLog yields the log of one of a's tasks. A node hands its logs over before

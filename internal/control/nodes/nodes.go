@@ -49,6 +49,8 @@ type Config struct {
 type Registry struct {
 	Config
 	reviewDue chan struct{}
+	// unwantedLogs has the ids that ForgoLogs was given.
+	unwantedLogs sync.Map
 
 	mu       sync.Mutex // guards sessions
 	sessions map[string]*session

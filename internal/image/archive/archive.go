@@ -40,9 +40,10 @@ func (b Blobs) Manifest(ctx context.Context, digest v1.Hash) (io.ReadCloser, err
 
 // Read stores the image that r holds in dst, which must be empty, and returns
 // the digest of its manifest or index. Every blob there matches its name. If r
-// holds several images, want chooses among them.
-func Read(ctx context.Context, r io.Reader, dst Blobs, want oci.Reference) (v1.Hash, error) {
-	t, err := spool(ctx, r, filepath.Join(string(dst), "archive"))
+// holds several images, want chooses among them. admit is asked again and again
+// whether more may be written.
+func Read(ctx context.Context, r io.Reader, dst Blobs, want oci.Reference, admit func() error) (v1.Hash, error) {
+	t, err := spool(ctx, r, filepath.Join(string(dst), "archive"), admit)
 	if err != nil {
 		return v1.Hash{}, err
 	}

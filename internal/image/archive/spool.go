@@ -15,6 +15,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/internal/image/oci"
 )
 
@@ -36,6 +37,7 @@ var (
 // that could belong to an image format.
 type tarFile struct {
 	file    *os.File
+	admit   func() error
 	digest  v1.Hash
 	size    int64
 	members map[string]member
@@ -66,7 +68,7 @@ func (c *counter) Read(p []byte) (int, error) {
 }
 
 // spool decompresses r into the file name and indexes it on the way.
-func spool(ctx context.Context, r io.Reader, name string) (_ *tarFile, err error) {
+func spool(ctx context.Context, r io.Reader, name string, admit func() error) (_ *tarFile, err error) {
 	defer func() {
 		if errors.Is(err, io.ErrUnexpectedEOF) {
 			err = errTruncated
@@ -82,9 +84,9 @@ func spool(ctx context.Context, r io.Reader, name string) (_ *tarFile, err error
 		return nil, err
 	}
 	h := sha256.New()
-	out := bufio.NewWriterSize(io.MultiWriter(f, h), 256<<10)
+	out := bufio.NewWriterSize(io.MultiWriter(disk.Checked(f, admit), h), 256<<10)
 	in := &counter{ctx: ctx, r: io.TeeReader(plain, out)}
-	t := &tarFile{file: f, members: map[string]member{}}
+	t := &tarFile{file: f, admit: admit, members: map[string]member{}}
 	if err = t.index(in); err == nil {
 		_, err = io.Copy(io.Discard, in) // up to the compression's checksum
 	}
@@ -155,7 +157,15 @@ func (t *tarFile) open(name string) (*io.SectionReader, error) {
 	if !ok || m.link != "" {
 		return nil, fmt.Errorf("it lacks the file %q", name)
 	}
-	return io.NewSectionReader(t.file, m.offset, m.size), nil
+	return io.NewSectionReader(t, m.offset, m.size), nil
+}
+
+// ReadAt asks admit, because what is read from the archive is written to a blob.
+func (t *tarFile) ReadAt(p []byte, offset int64) (int, error) {
+	if err := t.admit(); err != nil {
+		return 0, err
+	}
+	return t.file.ReadAt(p, offset)
 }
 
 func (t *tarFile) has(name string) bool {
@@ -168,5 +178,7 @@ func (t *tarFile) document(name string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return oci.ReadDocument(r)
+	// Not through admit, whose refusal would pass for a fault of the document.
+	_, offset, size := r.Outer()
+	return oci.ReadDocument(io.NewSectionReader(t.file, offset, size))
 }

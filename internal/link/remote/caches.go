@@ -15,6 +15,7 @@ const (
 	removeVolumeCall = method[volumeRequest, none]("remove-volume")
 	requireCall      = method[model.Pool, none]("require")
 	stockCall        = method[none, model.Stock]("stock")
+	diskUsageCall    = method[none, model.DiskUsage]("disk-usage")
 	pruneCall        = method[none, model.Pruned]("prune")
 )
 
@@ -34,6 +35,7 @@ func serveCaches(h handlers, node link.Node) {
 	})
 	requireCall.serve(h, func(ctx context.Context, pool model.Pool) (none, error) { return none{}, node.Require(ctx, pool) })
 	stockCall.serve(h, func(ctx context.Context, _ none) (model.Stock, error) { return node.Stock(ctx) })
+	diskUsageCall.serve(h, func(ctx context.Context, _ none) (model.DiskUsage, error) { return node.DiskUsage(ctx) })
 	pruneCall.serve(h, func(ctx context.Context, _ none) (model.Pruned, error) { return node.Prune(ctx) })
 }
 
@@ -63,4 +65,8 @@ func (n remoteNode) Stock(ctx context.Context) (model.Stock, error) {
 
 func (n remoteNode) Prune(ctx context.Context) (model.Pruned, error) {
 	return pruneCall.ask(ctx, n.open, none{})
+}
+
+func (n remoteNode) DiskUsage(ctx context.Context) (model.DiskUsage, error) {
+	return diskUsageCall.ask(ctx, n.open, none{})
 }

@@ -35,6 +35,7 @@ func (a *Agent) Run(ctx context.Context, session link.Session) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	c.running.Go(func() { a.stock.Run(ctx) })
+	c.running.Go(func() { _ = a.host.Disk.Run(ctx) }) // it does not fail
 	connected := make(chan struct{}, 1)
 	c.running.Go(func() { a.reportConditions(ctx, session, connected) })
 	for {
@@ -71,8 +72,8 @@ type member struct {
 	*runner.Runner
 	// restored is that of its allocation.
 	restored int64
-	cancel context.CancelFunc
-	done   chan struct{}
+	cancel   context.CancelFunc
+	done     chan struct{}
 }
 
 func (c *crew) assign(ctx context.Context, host *runner.Host, session link.Session, allocation model.Allocation) {

@@ -23,10 +23,11 @@ func (a *Agent) reportConditions(ctx context.Context, session link.Session, conn
 		case <-connected:
 			told = nil
 		case <-a.host.Images.Changed():
+		case <-a.host.Disk.Changed():
 		case <-retry:
 		}
 		images, _ := a.host.Images.List() // it fails only once the store is closed
-		now := model.Condition{Images: mostRecent(images)}
+		now := model.Condition{Images: mostRecent(images), DiskFull: a.host.Disk.Admit() != nil}
 		if retry = nil; told != nil && told.Same(now) {
 			continue
 		}

@@ -15,7 +15,7 @@ func (a *Agent) PullImage(ctx context.Context, pull link.Pull, progress func(mod
 	img, err := a.host.Images.Acquire(ctx, image.Request{
 		Reference: pull.Name, Credentials: pull.Credentials, User: image.User{Namespace: pull.Namespace}, Progress: progress,
 	})
-	return img.Digest, img.Warning, classify(err)
+	return img.Digest, img.Warning, classify(a.host.Disk.Explain(err))
 }
 
 // FetchImport implements link.Images.

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/internal/image"
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
@@ -45,10 +46,10 @@ type Config struct {
 	// Outbound is the rule for the addresses that jobs supply.
 	Outbound outbound.Config
 	Sources  download.Sources
-	// Mirrors are as in image.Options, and MinFreeDisk as in stock.Config.
-	Mirrors     []string
-	MinFreeDisk int64
-	Log         *slog.Logger
+	// Mirrors are as in image.Options.
+	Mirrors    []string
+	DiskLimits disk.Limits
+	Log        *slog.Logger
 }
 
 // An Agent implements link.Node.
@@ -67,7 +68,7 @@ type Agent struct {
 // Open prepares the machine and adopts what an earlier agent left running. For
 // an ordinary user, Enter must have been called.
 func Open(ctx context.Context, c Config) (*Agent, error) {
-	a := &Agent{host: &runner.Host{Dir: filepath.Join(c.Dir, "allocations"), LogLimit: c.LogLimit, Log: c.Log}}
+	a := &Agent{host: &runner.Host{Dir: filepath.Join(c.Dir, "allocations"), LogLimit: c.LogLimit, Disk: openGuard(c), Log: c.Log}}
 	if err := a.open(ctx, c); err != nil {
 		return nil, errors.Join(err, a.Close())
 	}
@@ -132,13 +133,13 @@ func (a *Agent) openCaches(c Config) error {
 		return err
 	}
 	host.Images, err = image.Open(filepath.Join(c.Dir, "images"), image.Options{
-		UserNamespace: holder.Rootless(), Outbound: policy, Mirrors: c.Mirrors, Log: c.Log,
+		UserNamespace: holder.Rootless(), Outbound: policy, Mirrors: c.Mirrors, Admit: a.admitImageData, Log: c.Log,
 	})
 	if err != nil {
 		return err
 	}
 	host.Downloads, err = download.Open(filepath.Join(c.Dir, "downloads"), download.Options{
-		Outbound: policy, Sources: c.Sources, Log: c.Log,
+		Outbound: policy, Sources: c.Sources, DiskLimits: c.DiskLimits, Log: c.Log,
 		MakeRoom: func(ctx context.Context, bytes int64) int64 { return a.stock.MakeRoom(ctx, bytes) },
 	})
 	if err != nil {
@@ -149,7 +150,7 @@ func (a *Agent) openCaches(c Config) error {
 	}
 	a.stock, err = stock.Open(stock.Config{
 		Dir: filepath.Join(c.Dir, "stock"), Images: poolImages{host.Images, a}, Downloads: host.Downloads,
-		Outbound: policy, MinFreeDisk: c.MinFreeDisk, Log: c.Log,
+		Outbound: policy, DiskLimits: c.DiskLimits, Log: c.Log,
 	})
 	a.Volumes, a.Stockist = host.Files, a.stock
 	return err

@@ -27,6 +27,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/download/source"
 	"github.com/berth/berth/internal/node/download/transfer"
@@ -44,7 +45,9 @@ type Options struct {
 	Sources  Sources
 	// MakeRoom, if set, is asked to free so many bytes of the disk for a download that would not fit.
 	MakeRoom func(ctx context.Context, bytes int64) (freed int64)
-	Log      *slog.Logger
+	// A download stays clear of the Reserve of DiskLimits.
+	DiskLimits disk.Limits
+	Log        *slog.Logger
 
 	// Tests set these.
 	tuning transfer.Tuning
@@ -54,11 +57,12 @@ type Options struct {
 
 // A Cache is safe for concurrent use, by one process.
 type Cache struct {
-	dir      string
-	salt     []byte
-	lister   *source.Lister
-	makeRoom func(context.Context, int64) int64
-	log      *slog.Logger
+	dir        string
+	salt       []byte
+	lister     *source.Lister
+	makeRoom   func(context.Context, int64) int64
+	diskLimits disk.Limits
+	log        *slog.Logger
 
 	unflushed chan struct{}
 	stop      context.CancelFunc
@@ -76,7 +80,7 @@ func Open(dir string, o Options) (*Cache, error) {
 	}
 	log := cmp.Or(o.Log, slog.New(slog.DiscardHandler))
 	c := &Cache{
-		dir: dir, makeRoom: o.MakeRoom, log: log, entries: map[string]*entry{}, holds: map[string][]string{}, unflushed: make(chan struct{}, 1),
+		dir: dir, makeRoom: o.MakeRoom, diskLimits: o.DiskLimits, log: log, entries: map[string]*entry{}, holds: map[string][]string{}, unflushed: make(chan struct{}, 1),
 		lister: &source.Lister{Endpoints: o.Sources, Outbound: o.Outbound, Tuning: cmp.Or(o.tuning, transfer.DefaultTuning()), Log: log},
 	}
 	if err := c.recover(o.boot); err != nil {

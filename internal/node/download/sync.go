@@ -110,16 +110,17 @@ func (c *Cache) fetch(ctx context.Context, e *entry, members []member) error {
 
 // findRoom refuses at once what would fill the disk after an hour.
 func (c *Cache) findRoom(ctx context.Context, needed int64) error {
-	var disk unix.Statfs_t
-	if err := unix.Statfs(c.dir, &disk); err != nil {
+	var system unix.Statfs_t
+	if err := unix.Statfs(c.dir, &system); err != nil {
 		return fmt.Errorf("measure the disk: %w", err)
 	}
-	size, free := int64(disk.Blocks)*disk.Frsize, int64(disk.Bavail)*disk.Frsize
+	size := int64(system.Blocks) * system.Frsize
+	free := int64(system.Bavail)*system.Frsize - c.diskLimits.On(size).Reserve
 	if free < needed && needed < size && c.makeRoom != nil {
 		free += c.makeRoom(ctx, needed-free)
 	}
-	if free < needed {
-		return fmt.Errorf("it needs %d MiB more, and the node's disk has %d MiB free; make room there, or choose fewer files", (needed-1)>>20+1, free>>20)
+	if free = max(free, 0); free < needed {
+		return fmt.Errorf("it needs %d MiB more, and the node's disk has %d MiB free beyond its reserve; make room there (see `berth df`), or choose fewer files", (needed-1)>>20+1, free>>20)
 	}
 	return nil
 }

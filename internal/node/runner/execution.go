@@ -107,13 +107,14 @@ func (e *execution) open(ctx context.Context) (err error) {
 	}
 	if err == nil {
 		e.journal, err = openJournal(path, fresh)
+		e.journal.disk = e.host.Disk
 	}
 	if err == nil && fresh {
 		entries = []entry{{Boot: e.host.Boot, TakenAt: time.Now()}}
 		err = e.journal.append(entries[0])
 	}
 	if err != nil {
-		return fmt.Errorf("the node cannot keep a record of the job: %w", err)
+		return fmt.Errorf("the node cannot keep a record of the job: %w", e.host.Disk.Explain(err))
 	}
 	if e.plan.Timeout > 0 {
 		e.deadline = entries[0].TakenAt.Add(e.plan.Timeout)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/internal/model"
 )
 
@@ -16,6 +17,8 @@ import (
 // the machine ends the tasks too.
 type journal struct {
 	file *os.File
+	// disk, if set, makes room for an entry.
+	disk *disk.Guard
 }
 
 // An entry has the first two fields, or one of the others.
@@ -59,7 +62,7 @@ func openJournal(path string, fresh bool) (*journal, error) {
 		flags |= os.O_TRUNC
 	}
 	file, err := os.OpenFile(path, flags, 0o600)
-	return &journal{file}, err
+	return &journal{file: file}, err
 }
 
 // append adds an entry. If it cannot, it deletes the journal and ignores later
@@ -70,7 +73,12 @@ func (j *journal) append(e entry) error {
 	}
 	line, err := json.Marshal(e)
 	if err == nil {
-		_, err = j.file.Write(append(line, '\n'))
+		line = append(line, '\n')
+		err = j.disk.Persist(func() error {
+			n, err := j.file.Write(line)
+			line = line[n:]
+			return err
+		})
 	}
 	if err != nil {
 		err = errors.Join(err, os.Remove(j.file.Name()))

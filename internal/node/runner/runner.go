@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/internal/image"
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
@@ -27,6 +28,8 @@ import (
 const (
 	firstRetry   = 100 * time.Millisecond
 	longestRetry = 30 * time.Second
+	// roomRetry is for the server's full disk, where someone may be waiting to delete the job.
+	roomRetry = 2 * time.Second
 )
 
 // A Host is what the runners of a node share.
@@ -38,6 +41,7 @@ type Host struct {
 	// LogLimit bounds each task's log, in bytes.
 	LogLimit int64
 
+	Disk      *disk.Guard
 	Driver    driver.Driver
 	Images    *image.Store
 	Downloads *download.Cache
@@ -133,7 +137,11 @@ func (r *Runner) persist(ctx context.Context, what string, do func() error) erro
 		if err == nil || ctx.Err() != nil || errors.Is(err, link.ErrStale) {
 			return err
 		}
-		r.log.Warn("cannot "+what, "error", err, "retry_in", pause)
+		if !errors.Is(err, model.ErrDiskFull) || pause <= roomRetry {
+			r.log.Warn("cannot "+what, "error", err, "retry_in", pause)
+		} else {
+			pause = roomRetry // and no more lines for a log that may be on that disk
+		}
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():

@@ -123,11 +123,11 @@ func (w *world) readMarket(context.Context, model.Secret) (model.Requirements, e
 	return *w.market, nil
 }
 
-func (w *world) measure(dir string) (disk, error) {
+func (w *world) measure(dir string) (fileSystem, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	device := map[bool]uint64{true: w.downloadDevice}
-	d := disk{device: device[isDownload(dir)], size: diskSize, free: diskSize}
+	d := fileSystem{device: device[isDownload(dir)], size: diskSize, free: diskSize}
 	for name, th := range w.things {
 		if device[isDownload(name)] == d.device {
 			d.free -= th.size

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/download"
 	"github.com/berth/berth/internal/outbound"
@@ -46,15 +47,15 @@ type Config struct {
 	Images    Images
 	Downloads Downloads
 	Outbound  *outbound.Policy
-	// MinFreeDisk is the free space, in bytes, below which caches are evicted. Zero means the default.
-	MinFreeDisk int64
-	Log         *slog.Logger
+	// Below the MinFree of DiskLimits, caches are evicted.
+	DiskLimits disk.Limits
+	Log        *slog.Logger
 }
 
 // A Keeper implements link.Stockist. It fetches and tidies while Run does.
 type Keeper struct {
 	config     Config
-	measure    func(dir string) (disk, error)
+	measure    func(dir string) (fileSystem, error)
 	readMarket func(ctx context.Context, address model.Secret) (model.Requirements, error)
 
 	wakeMarket, wakeImages, wakeDownloads, wakeTidy alarm
@@ -160,7 +161,7 @@ func (k *Keeper) Stock(context.Context) (model.Stock, error) {
 	if err != nil {
 		return model.Stock{}, err
 	}
-	stock := model.Stock{FreeDisk: d.free, MinFreeDisk: d.floor(k.config.MinFreeDisk)}
+	stock := model.Stock{FreeDisk: d.free, MinFreeDisk: k.config.DiskLimits.On(d.size).MinFree}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if m := k.market; m != nil {

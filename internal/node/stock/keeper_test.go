@@ -141,7 +141,7 @@ func TestEvictionProperty(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			sometimes := func() bool { return random.IntN(5) == 0 }
 			w.downloadDevice = seed % 2
-			w.config.MinFreeDisk = 1 + random.Int64N(diskSize)
+			w.config.DiskLimits.MinFree = 1 + random.Int64N(diskSize)
 			w.start()
 
 			var required, spare []string
@@ -160,7 +160,7 @@ func TestEvictionProperty(t *testing.T) {
 			}
 			var want []string
 			for _, name := range spare {
-				if d := device[isDownload(name)]; free[d] < w.config.MinFreeDisk {
+				if d := device[isDownload(name)]; free[d] < w.config.DiskLimits.MinFree {
 					want, free[d] = append(want, name), free[d]+things[name].size
 				}
 			}
@@ -177,7 +177,7 @@ func TestEvictionProperty(t *testing.T) {
 
 func TestDefaultFloor(t *testing.T) {
 	for size, want := range map[int64]int64{50 << 30: 5 << 30, 4 << 40: 10 << 30} {
-		if got := (disk{size: size}).floor(0); got != want {
+		if got := (fileSystem{size: size}).floor(0); got != want {
 			t.Errorf("floor of %d bytes = %d, want %d", size, got, want)
 		}
 	}

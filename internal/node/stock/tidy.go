@@ -132,8 +132,8 @@ func (t *tidier) evict(ctx context.Context) error {
 		return err
 	}
 	lack := map[uint64]int64{} // by device, which the caches usually share
-	for _, d := range []disk{imageDisk, downloadDisk} {
-		lack[d.device] = d.floor(t.config.MinFreeDisk) - d.free
+	for _, d := range []fileSystem{imageDisk, downloadDisk} {
+		lack[d.device] = t.config.DiskLimits.On(d.size).MinFree - d.free
 	}
 	short := func() bool { return lack[imageDisk.device] > 0 || lack[downloadDisk.device] > 0 }
 	if !short() {

@@ -38,6 +38,9 @@ const (
 	// ServerServiceGetAuthorityProcedure is the fully-qualified name of the ServerService's
 	// GetAuthority RPC.
 	ServerServiceGetAuthorityProcedure = "/berth.v1.ServerService/GetAuthority"
+	// ServerServiceGetDiskUsageProcedure is the fully-qualified name of the ServerService's
+	// GetDiskUsage RPC.
+	ServerServiceGetDiskUsageProcedure = "/berth.v1.ServerService/GetDiskUsage"
 	// ServerServiceStopServerProcedure is the fully-qualified name of the ServerService's StopServer
 	// RPC.
 	ServerServiceStopServerProcedure = "/berth.v1.ServerService/StopServer"
@@ -50,6 +53,8 @@ type ServerServiceClient interface {
 	GetStatus(context.Context, *v1.GetStatusRequest) (*v1.GetStatusResponse, error)
 	// GetAuthority returns the certificate of Berth's own certificate authority.
 	GetAuthority(context.Context, *v1.GetAuthorityRequest) (*v1.GetAuthorityResponse, error)
+	// GetDiskUsage tells what takes the room on the server and on the connected nodes.
+	GetDiskUsage(context.Context, *v1.GetDiskUsageRequest) (*v1.GetDiskUsageResponse, error)
 	// StopServer makes the server exit. Running tasks go on.
 	StopServer(context.Context, *v1.StopServerRequest) (*v1.StopServerResponse, error)
 	// Backup streams a file for `berth server restore`, which is whole only if the call ends
@@ -80,6 +85,12 @@ func NewServerServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(serverServiceMethods.ByName("GetAuthority")),
 			connect.WithClientOptions(opts...),
 		),
+		getDiskUsage: connect.NewClient[v1.GetDiskUsageRequest, v1.GetDiskUsageResponse](
+			httpClient,
+			baseURL+ServerServiceGetDiskUsageProcedure,
+			connect.WithSchema(serverServiceMethods.ByName("GetDiskUsage")),
+			connect.WithClientOptions(opts...),
+		),
 		stopServer: connect.NewClient[v1.StopServerRequest, v1.StopServerResponse](
 			httpClient,
 			baseURL+ServerServiceStopServerProcedure,
@@ -99,6 +110,7 @@ func NewServerServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 type serverServiceClient struct {
 	getStatus    *connect.Client[v1.GetStatusRequest, v1.GetStatusResponse]
 	getAuthority *connect.Client[v1.GetAuthorityRequest, v1.GetAuthorityResponse]
+	getDiskUsage *connect.Client[v1.GetDiskUsageRequest, v1.GetDiskUsageResponse]
 	stopServer   *connect.Client[v1.StopServerRequest, v1.StopServerResponse]
 	backup       *connect.Client[v1.BackupRequest, v1.BackupResponse]
 }
@@ -115,6 +127,15 @@ func (c *serverServiceClient) GetStatus(ctx context.Context, req *v1.GetStatusRe
 // GetAuthority calls berth.v1.ServerService.GetAuthority.
 func (c *serverServiceClient) GetAuthority(ctx context.Context, req *v1.GetAuthorityRequest) (*v1.GetAuthorityResponse, error) {
 	response, err := c.getAuthority.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetDiskUsage calls berth.v1.ServerService.GetDiskUsage.
+func (c *serverServiceClient) GetDiskUsage(ctx context.Context, req *v1.GetDiskUsageRequest) (*v1.GetDiskUsageResponse, error) {
+	response, err := c.getDiskUsage.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -140,6 +161,8 @@ type ServerServiceHandler interface {
 	GetStatus(context.Context, *v1.GetStatusRequest) (*v1.GetStatusResponse, error)
 	// GetAuthority returns the certificate of Berth's own certificate authority.
 	GetAuthority(context.Context, *v1.GetAuthorityRequest) (*v1.GetAuthorityResponse, error)
+	// GetDiskUsage tells what takes the room on the server and on the connected nodes.
+	GetDiskUsage(context.Context, *v1.GetDiskUsageRequest) (*v1.GetDiskUsageResponse, error)
 	// StopServer makes the server exit. Running tasks go on.
 	StopServer(context.Context, *v1.StopServerRequest) (*v1.StopServerResponse, error)
 	// Backup streams a file for `berth server restore`, which is whole only if the call ends
@@ -166,6 +189,12 @@ func NewServerServiceHandler(svc ServerServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(serverServiceMethods.ByName("GetAuthority")),
 		connect.WithHandlerOptions(opts...),
 	)
+	serverServiceGetDiskUsageHandler := connect.NewUnaryHandlerSimple(
+		ServerServiceGetDiskUsageProcedure,
+		svc.GetDiskUsage,
+		connect.WithSchema(serverServiceMethods.ByName("GetDiskUsage")),
+		connect.WithHandlerOptions(opts...),
+	)
 	serverServiceStopServerHandler := connect.NewUnaryHandlerSimple(
 		ServerServiceStopServerProcedure,
 		svc.StopServer,
@@ -184,6 +213,8 @@ func NewServerServiceHandler(svc ServerServiceHandler, opts ...connect.HandlerOp
 			serverServiceGetStatusHandler.ServeHTTP(w, r)
 		case ServerServiceGetAuthorityProcedure:
 			serverServiceGetAuthorityHandler.ServeHTTP(w, r)
+		case ServerServiceGetDiskUsageProcedure:
+			serverServiceGetDiskUsageHandler.ServeHTTP(w, r)
 		case ServerServiceStopServerProcedure:
 			serverServiceStopServerHandler.ServeHTTP(w, r)
 		case ServerServiceBackupProcedure:
@@ -203,6 +234,10 @@ func (UnimplementedServerServiceHandler) GetStatus(context.Context, *v1.GetStatu
 
 func (UnimplementedServerServiceHandler) GetAuthority(context.Context, *v1.GetAuthorityRequest) (*v1.GetAuthorityResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.ServerService.GetAuthority is not implemented"))
+}
+
+func (UnimplementedServerServiceHandler) GetDiskUsage(context.Context, *v1.GetDiskUsageRequest) (*v1.GetDiskUsageResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.ServerService.GetDiskUsage is not implemented"))
 }
 
 func (UnimplementedServerServiceHandler) StopServer(context.Context, *v1.StopServerRequest) (*v1.StopServerResponse, error) {

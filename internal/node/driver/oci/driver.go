@@ -3,6 +3,7 @@
 package oci
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -84,6 +85,9 @@ func (d *Driver) installGuest() error {
 	program, err := os.ReadFile(d.config.Guest)
 	if err != nil {
 		return err
+	}
+	if installed, _ := os.ReadFile(d.guest); bytes.Equal(installed, program) {
+		return nil // and a start on a full disk needs no room for it
 	}
 	next := d.guest + ".new"
 	if err := errors.Join(os.WriteFile(next, program, 0o755), os.Chmod(next, 0o755)); err != nil {
