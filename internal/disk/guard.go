@@ -12,6 +12,7 @@ import (
 	"io"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -64,6 +65,7 @@ type Config struct {
 type Guard struct {
 	config  Config
 	changed chan struct{}
+	wasFull atomic.Bool
 
 	mu      sync.Mutex // guards ballast
 	ballast ballast
@@ -72,7 +74,9 @@ type Guard struct {
 // Open returns a guard, after making the room that its owner needs to start.
 func Open(c Config) *Guard {
 	MakeRoomToStart(c.Dir)
-	return &Guard{config: c, changed: make(chan struct{}, 1), ballast: findBallast(c.Dir)}
+	g := &Guard{config: c, changed: make(chan struct{}, 1), ballast: findBallast(c.Dir)}
+	g.review()
+	return g
 }
 
 // A look is what statfs says.
@@ -171,28 +175,37 @@ func (c *checked) Write(p []byte) (int, error) {
 	return c.w.Write(p)
 }
 
-// Changed is for one reader, and is ready when the disk has become full or ceased to be.
+// Full reports what the last of Run's looks found.
+func (g *Guard) Full() bool { return g.wasFull.Load() }
+
+// Changed is for one reader, and is ready when Full has changed.
 func (g *Guard) Changed() <-chan struct{} { return g.changed }
 
 // Run keeps the ballast and watches the disk until the context ends.
 func (g *Guard) Run(ctx context.Context) error {
-	for full := false; ; {
+	for {
 		g.replenish()
-		if refusal := g.Admit(); full != (refusal != nil) {
-			if full = !full; full {
-				g.config.Log.Warn(refusal.Error())
-			} else {
-				g.config.Log.Info(g.config.Owner + "'s disk has room again")
-			}
-			select {
-			case g.changed <- struct{}{}:
-			default:
-			}
-		}
+		g.review()
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-time.After(lookInterval):
 		}
+	}
+}
+
+func (g *Guard) review() {
+	refusal := g.Admit()
+	switch full := refusal != nil; {
+	case g.wasFull.Swap(full) == full:
+		return
+	case full:
+		g.config.Log.Warn(refusal.Error())
+	default:
+		g.config.Log.Info(g.config.Owner + "'s disk has room again")
+	}
+	select {
+	case g.changed <- struct{}{}:
+	default:
 	}
 }

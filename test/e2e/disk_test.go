@@ -224,7 +224,7 @@ func TestDfShowsWhatTakesTheRoom(t *testing.T) {
 	const size = 1 << 20
 	b := newBerth(t)
 	b.write("input", string(noise(size)))
-	b.sh("cat /input; cp /input /data; cp /input /out", "--copy", "input:/input", "--volume", "kept:/data", "--output", "/out").exits(0)
+	b.sh("cat /input; cp /input /data/; cp /input /out/", "--copy", "input:/input", "--volume", "kept:/data", "--keep", "/out").exits(0)
 	b.settle()
 	df := b.df()
 	for where, kinds := range map[*diskInfo][]string{&df.Server: {"logs", "outputs", "uploads", "imports"}, &df.Nodes[0]: {"images", "volumes"}} {

@@ -27,7 +27,7 @@ func (a *Agent) reportConditions(ctx context.Context, session link.Session, conn
 		case <-retry:
 		}
 		images, _ := a.host.Images.List() // it fails only once the store is closed
-		now := model.Condition{Images: mostRecent(images), DiskFull: a.host.Disk.Admit() != nil}
+		now := model.Condition{Images: mostRecent(images), DiskFull: a.host.Disk.Full()}
 		if retry = nil; told != nil && told.Same(now) {
 			continue
 		}
