@@ -93,7 +93,7 @@ func formatLabels(labels map[string]string) string {
 func (v nodeView) machineRows() [][]string {
 	rows := [][]string{
 		{"Runtime:", v.Runtime}, {"Enforces:", strings.Join(v.Capabilities, ", ")},
-		{"Booked:", fmt.Sprintf("%s of %s", v.Booked, v.Capacity)}, {"CUDA:", v.CUDA},
+		{"Capacity:", v.Capacity.String()}, {"Booked:", v.Booked.String()}, {"CUDA:", v.CUDA},
 	}
 	for _, g := range v.GPUs {
 		rows = append(rows, []string{"GPU:", g.String()})

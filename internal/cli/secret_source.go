@@ -44,10 +44,12 @@ func (s *secretSource) addFlags(cmd *cobra.Command) {
 	f.StringVar(&s.registry, "registry", "", "make a credential for this registry `host`, with the password from stdin")
 	f.StringVar(&s.username, "username", "", "the `user` of --registry")
 	f.StringVar(&s.dockerConfig, "docker-config", "", "make registry credentials from a `file` such as ~/.docker/config.json")
-	cmd.MarkFlagsRequiredTogether("registry", "username")
 }
 
 func (s *secretSource) read() (kind string, values map[string][]byte, err error) {
+	if (s.registry == "") != (s.username == "") {
+		return "", nil, errors.New("--registry and --username go together")
+	}
 	keyed := len(s.files)+len(s.variables)+len(s.envFiles) > 0
 	if s.registry != "" || s.dockerConfig != "" {
 		if keyed || s.registry != "" && s.dockerConfig != "" {
