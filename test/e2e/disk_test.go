@@ -30,7 +30,7 @@ func newSmallDisk(t *testing.T, kind string) smallDisk {
 		check(t, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=96m"))
 	} else {
 		// No blocks for root alone, or the disk would not be full for the test.
-		script := `truncate -s 104M "$1" && PATH=$PATH:/usr/sbin:/sbin mkfs.ext4 -q -m 0 -b 4096 "$1" && mount -o loop "$1" "$2"`
+		script := `truncate -s 104M "$1" && PATH=$PATH:/usr/sbin:/sbin mke2fs -t ext4 -q -m 0 -b 4096 "$1" && mount -o loop "$1" "$2"`
 		if out, err := exec.Command("sh", "-c", script, "sh", filepath.Join(t.TempDir(), "disk"), dir).CombinedOutput(); err != nil {
 			t.Fatalf("make an ext4 file system: %v: %s", err, out)
 		}
@@ -213,7 +213,7 @@ func TestFullNodeGetsNoWorkUntilItHasRoomAgain(t *testing.T) {
 	c.must("node", "cordon", "large")
 	c.awaitNodeState("small", "disk-full")
 	id := c.detach("true")
-	c.do("job", "get", id).exits(0).shows("queued", "disk")
+	c.do("job", "get", id).exits(0).shows("queued", "low on disk space")
 
 	disk.empty()
 	c.do("job", "wait", id).exits(0)
