@@ -23,6 +23,8 @@ import (
 var (
 	// ErrInvalid marks a malformed reference or archive.
 	ErrInvalid = errors.New("invalid image")
+	// ErrSource is for an import's Source, to mark the failures that are no fault of the image.
+	ErrSource = errors.New("the source of the image failed")
 
 	errClosed = errors.New("the image store is closed")
 )

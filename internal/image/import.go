@@ -116,7 +116,7 @@ func (s *Store) unpackImport(ctx context.Context, c *claim, r ImportRequest) (*r
 
 // machineFault tells the failures that another image would meet as well.
 func machineFault(err error) bool {
-	if errors.Is(err, model.ErrNotFound) || errors.Is(err, model.ErrUnavailable) || errors.Is(err, model.ErrDiskFull) {
+	if errors.Is(err, ErrSource) || errors.Is(err, model.ErrDiskFull) {
 		return true
 	}
 	errno, ok := errors.AsType[syscall.Errno](err)

@@ -207,6 +207,10 @@ func TestTenantSeesAndRemovesNothingOfAnother(t *testing.T) {
 	_, _, err = w.images.Prune(t.Context(), images.Scope{}, true)
 	w.must(err)
 	w.wantListed("", "b/theirs")
+	w.commit(model.Changes{Namespaces: []model.Namespace{{Name: "b", DeletedAt: time.Now()}}})
+	_, _, err = w.images.Prune(t.Context(), images.Scope{}, false)
+	w.must(err)
+	w.wantListed("", "")
 }
 
 func TestRemoveByNameOrDigest(t *testing.T) {

@@ -48,18 +48,20 @@ func (e *Entry) visibleTo(namespace string) bool {
 // A survey is the images that a scope covers.
 type survey struct {
 	entries []Entry
-	members []nodes.Member
-	// unanswered are the failures of the nodes whose images are missing.
+	// members have answered, and unanswered are the failures of the other nodes.
+	members    []nodes.Member
 	unanswered []error
 }
 
 func (s *Service) survey(ctx context.Context, scope Scope) (v survey, err error) {
-	if v.members, err = s.Nodes.Connected(ctx, scope.Node); err != nil {
+	asked, err := s.Nodes.Connected(ctx, scope.Node)
+	if err != nil {
 		return v, err
 	}
-	held := make([][]model.Image, len(v.members))
-	v.unanswered = nodes.Each(ctx, v.members, answerPatience, func(ctx context.Context, i int, m nodes.Member) (err error) {
+	held, answered := make([][]model.Image, len(asked)), make([]bool, len(asked))
+	v.unanswered = nodes.Each(ctx, asked, answerPatience, func(ctx context.Context, i int, m nodes.Member) (err error) {
 		held[i], err = m.Calls.ListImages(ctx)
+		answered[i] = err == nil
 		return err
 	})
 	if scope.Node != "" && len(v.unanswered) > 0 {
@@ -76,6 +78,9 @@ func (s *Service) survey(ctx context.Context, scope Scope) (v survey, err error)
 		entries[identity{i.ImageKey, i.Digest, true}] = importEntry(i)
 	}
 	for i, images := range held {
+		if answered[i] {
+			v.members = append(v.members, asked[i])
+		}
 		for _, img := range images {
 			id := identity{img.ImageKey, img.Digest, img.Imported}
 			e, known := entries[id]
@@ -83,7 +88,7 @@ func (s *Service) survey(ctx context.Context, scope Scope) (v survey, err error)
 				e = Entry{Image: img, leftover: img.Imported}
 				e.Uses = 0
 			}
-			e.add(v.members[i].ID, img)
+			e.add(asked[i].ID, img)
 			entries[id] = e
 		}
 	}

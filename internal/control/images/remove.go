@@ -97,7 +97,7 @@ func (s Scope) mayRemove(e Entry) bool {
 }
 
 // Prune deletes the scope's pulled images that are neither in use nor required, with all
-// its imports too, and any data that no image needs. freed is in bytes.
+// its imports too, and what is left of failed transfers and deleted namespaces. freed is in bytes.
 func (s *Service) Prune(ctx context.Context, scope Scope, all bool) (removed []Entry, freed int64, err error) {
 	s.Nodes.AwaitCleanUp(ctx)
 	v, err := s.survey(ctx, scope)
@@ -110,7 +110,19 @@ func (s *Service) Prune(ctx context.Context, scope Scope, all bool) (removed []E
 			return nil, 0, err
 		}
 	}
+	deleted := map[string]bool{}
+	err = s.Ledger.View(ctx, func(state *ledger.State) {
+		for name, n := range state.Namespaces {
+			deleted[name] = !n.DeletedAt.IsZero()
+		}
+	})
+	if err != nil {
+		return nil, 0, err
+	}
 	spare := slices.DeleteFunc(slices.Clone(v.entries), func(e Entry) bool {
+		if deleted[e.Namespace] {
+			return false
+		}
 		// A pulled image goes from the nodes that can spare it, whatever the others do.
 		kept := e.Imported && !e.leftover && (!all || scope.Node == "" && (e.InUse || e.Required || awaited[e.ImageKey]))
 		return kept || !scope.mayRemove(e)

@@ -96,8 +96,11 @@ func (t *transfer) Read(p []byte) (n int, err error) {
 			n, err = t.data.Read(p)
 			t.rest.Offset += int64(n)
 		}
-		if !errors.Is(err, model.ErrUnavailable) {
+		switch {
+		case err == nil, errors.Is(err, io.EOF):
 			return n, err
+		case !errors.Is(err, model.ErrUnavailable):
+			return n, model.Refuse(image.ErrSource, err)
 		}
 		_ = t.Close() // it is broken already
 		if err = pause(t.ctx); n > 0 || err != nil {

@@ -40,6 +40,7 @@ type server struct {
 	current    model.Import
 	blobs      archive.Blobs
 	breakAfter int64
+	failure    error
 
 	mu          sync.Mutex
 	calls, sent int
@@ -65,6 +66,9 @@ func (s *server) OpenImport(_ context.Context, blob link.ImportBlob) (io.ReadClo
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.calls++
+	if s.failure != nil {
+		return nil, s.failure
+	}
 	digest, _ := v1.NewHash(blob.Digest)
 	data, err := os.ReadFile(s.blobs.Path(digest))
 	if err != nil || s.current.Digest == "" {
@@ -88,7 +92,8 @@ func openStore(t *testing.T) *image.Store {
 }
 
 func word(t *testing.T, store *image.Store, s *server, planned model.Import) (string, error) {
-	img, err := Acquire(t.Context(), store, s, link.ImportName{Allocation: "a", Name: "app"}, image.ImportRequest{Import: planned})
+	request := image.ImportRequest{Import: planned, User: image.User{Holder: "a"}}
+	img, err := Acquire(t.Context(), store, s, link.ImportName{Allocation: "a", Name: "app"}, request)
 	if err != nil {
 		return "", err
 	}
@@ -129,6 +134,13 @@ func TestBlobThatIsNotWhatItsDigestSaysIsRefused(t *testing.T) {
 	layer := it.New(it.Layer{it.File("word", "word")}).Parts(t).Layers[0].Digest
 	must(t, os.WriteFile(s.blobs.Path(layer), it.Gzip.Compress(t, it.Layer{it.File("word", "evil")}.Tar(t)), 0o600))
 	if _, err := word(t, store, s, planned); !errors.Is(err, oci.ErrMismatch) || !strings.Contains(err.Error(), "import it again") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestFailureOfTheServersStoreIsNotBlamedOnTheImage(t *testing.T) {
+	s := &server{failure: errors.New("the bucket is on fire")}
+	if _, err := word(t, openStore(t), s, s.offer(t, "word")); !errors.Is(err, s.failure) || errors.Is(err, image.ErrInvalid) {
 		t.Errorf("got %v", err)
 	}
 }
