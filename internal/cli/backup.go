@@ -128,6 +128,9 @@ func (a *app) fetchBackup(ctx context.Context, w io.Writer, o BackupOptions) (no
 	if err != nil {
 		return nil, err
 	}
+	if to, _ := a.destination(); to.remote() {
+		a.console.say("backing up the cluster of %s; for this machine's, add --context local", to)
+	}
 	// A call that begins no stream shows plainly whether a server is there.
 	if _, err := c.Server.GetAuthority(ctx, &berthv1.GetAuthorityRequest{}); err != nil {
 		return nil, err

@@ -60,7 +60,7 @@ func (s *Store) Revision(ctx context.Context) (int64, error) {
 
 // Horizon returns the oldest revision after which JobChanges has all of a namespace's deletions.
 func (s *Store) Horizon(ctx context.Context, namespace string) (int64, error) {
-	return s.number(ctx, `SELECT COALESCE(MAX(revision), 0) FROM horizons WHERE namespace = $1`, namespace)
+	return s.number(ctx, `SELECT COALESCE(MAX(revision), 0) FROM horizons WHERE namespace IN ($1, '*')`, namespace)
 }
 
 func (s *Store) number(ctx context.Context, statement string, args ...any) (int64, error) {
@@ -107,4 +107,16 @@ func noteDeletions(ctx context.Context, w *writer, ids []string, revision int64,
 			SELECT namespace, CAST($1 AS BIGINT), sort_key, CAST($2 AS BIGINT), record FROM jobs WHERE sort_key = $3 ON CONFLICT DO NOTHING`,
 			revision, now.UnixNano(), model.SortKey(id))
 	}
+}
+
+// disownRevisions is for a restored database. The cluster that was backed up has gone on
+// to revisions that this one would give out again with another meaning, so it leaps
+// over them, to the clock's microseconds, and lets no watch resume from before.
+func disownRevisions(ctx context.Context, tx *sql.Tx, now time.Time) error {
+	if _, err := tx.ExecContext(ctx, `UPDATE cluster SET revision = $1 WHERE revision < $1`, now.UnixMicro()); err != nil {
+		return err
+	}
+	_, err := tx.ExecContext(ctx, `INSERT INTO horizons (namespace, revision) SELECT '*', revision FROM cluster WHERE TRUE
+		ON CONFLICT (namespace) DO UPDATE SET revision = excluded.revision`)
+	return err
 }

@@ -55,3 +55,16 @@ func TestReceiptsGoOnceTheyHaveExpired(t *testing.T) {
 	must(t, err)
 	equal(t, "receipt", receipt("b", 5).Receipts[0], got)
 }
+
+func TestARestoredDatabaseDisownsTheRevisionsOfTheOriginal(t *testing.T) {
+	dir, ctx, now := t.TempDir(), t.Context(), time.Now()
+	s := open(t, dir)
+	tx, err := s.writer.BeginTx(ctx, nil)
+	must(t, err)
+	must(t, errors.Join(disownRevisions(ctx, tx, now), tx.Commit()))
+	revision, err := s.Revision(ctx)
+	must(t, err)
+	horizon, err := s.Horizon(ctx, "any")
+	must(t, err)
+	equal(t, "revision and horizon", []int64{now.UnixMicro(), now.UnixMicro()}, []int64{revision, horizon})
+}

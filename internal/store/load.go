@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 )
 
 // loadRows is how many rows share an INSERT.
@@ -146,6 +147,9 @@ func (d Database) Load(ctx context.Context, format int64, rows iter.Seq2[Rows, e
 		_, err = tx.ExecContext(ctx, `UPDATE cluster_identity SET cluster = $1, life = $2, blob_store = $3`, id.Owner.Cluster, id.Owner.Life, id.Owner.Store)
 		if err == nil && !id.RestoredFrom.IsZero() {
 			_, err = tx.ExecContext(ctx, `UPDATE cluster_identity SET restored_from = $1`, id.RestoredFrom.UnixNano())
+		}
+		if err == nil {
+			err = disownRevisions(ctx, tx, time.Now())
 		}
 		return err
 	})

@@ -90,7 +90,7 @@ func (s *Service) Changes(ctx context.Context, namespace string, revision int64)
 		defer cancel()
 		head, err := s.Store.Revision(ctx)
 		if err == nil && (revision < 0 || revision > head) {
-			err = model.Refuse(model.ErrExpired, fmt.Errorf("this cluster has no revision %d, or has been restored from a backup; list the jobs again", revision))
+			err = model.Refuse(model.ErrExpired, fmt.Errorf("this cluster has not had a revision %d; list the jobs again", revision))
 		}
 		// Whoever starts from nothing needs no deletion from before.
 		cursor, known := store.ChangeCursor{Revision: revision}, revision

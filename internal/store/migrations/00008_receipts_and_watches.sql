@@ -27,7 +27,8 @@ CREATE TABLE deleted_jobs (
 );
 CREATE INDEX deleted_jobs_by_age ON deleted_jobs (at);
 
--- The oldest revision from which a watch of a namespace's jobs misses nothing.
+-- The oldest revision from which a watch of a namespace's jobs misses nothing. That of
+-- '*' holds for all.
 CREATE TABLE horizons (
     namespace TEXT PRIMARY KEY,
     revision  BIGINT NOT NULL
