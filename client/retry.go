@@ -41,8 +41,9 @@ func (c *Client) Retry(ctx context.Context, call func() error) error {
 
 // An outage is a run of failures to get an answer. Its zero value has not begun.
 type outage struct {
-	since time.Time
-	pause time.Duration
+	since   time.Time
+	pause   time.Duration
+	noticed bool
 }
 
 // sitOut pauses after a failure, and reports whether to try again.
@@ -57,8 +58,10 @@ func (c *Client) sitOut(ctx context.Context, o *outage, err error) bool {
 	if !transient(err) || ctx.Err() != nil || time.Since(o.since) >= patience {
 		return false
 	}
-	if c.waiting != nil && time.Since(o.since) >= noticeAfter && !c.told.Swap(true) {
-		c.waiting(err)
+	if c.waiting != nil && !o.noticed && time.Since(o.since) >= noticeAfter {
+		if o.noticed = true; !c.told.Swap(true) { // or another call has met the same outage
+			c.waiting(err)
+		}
 	}
 	if _, unreachable := errors.AsType[*UnreachableError](err); c.cluster != nil && !unreachable {
 		c.cluster.moveOn() // this one may be on its way out
