@@ -65,6 +65,8 @@ func (s *Store) commitBatch(statements []statement) error {
 func (s *Store) sendBatch(ctx context.Context, conn *pgx.Conn, statements []statement) error {
 	var batch pgx.Batch
 	batch.Queue(`BEGIN`)
+	// Claim ends only the last holder's transaction. This is for one that arrives after that.
+	batch.Queue(`SET LOCAL idle_in_transaction_session_timeout = '10s'`)
 	batch.Queue(statements[0].query, statements[0].args...).Exec(func(tag pgconn.CommandTag) error {
 		if tag.RowsAffected() == 0 {
 			return errNotAdvanced

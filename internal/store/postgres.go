@@ -27,7 +27,7 @@ const (
 	setUpLock = 0x6265727468
 	// writerName, with a server's id, names the sessions in which it commits.
 	writerName = "berth writer "
-	// readOnly is the code with which a replica refuses a write.
+	// readOnly is the code with which a database that has become read-only refuses a write.
 	readOnly = "25006"
 )
 
@@ -92,6 +92,10 @@ func (p Postgres) parse() (*pgx.ConnConfig, error) {
 	if p.Password != "" {
 		config.Password = string(p.Password)
 	}
+	if config.ValidateConnect == nil {
+		// A connection to a former primary would stay in the pool, and read what is stale.
+		config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	}
 	if config.ConnectTimeout == 0 {
 		config.ConnectTimeout = connectTimeout
 	}
@@ -102,10 +106,10 @@ func connect(base *pgx.ConnConfig, name string, connections int) *sql.DB {
 	config := base.Copy()
 	config.RuntimeParams["application_name"] = name
 	config.RuntimeParams["client_encoding"] = "UTF8"
-	config.RuntimeParams["default_transaction_isolation"] = "read committed"
 	db := stdlib.OpenDB(*config, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
-		// Every other value is at least as safe.
-		_, err := conn.Exec(ctx, `SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'`)
+		// Every other value of synchronous_commit is at least as safe.
+		_, err := conn.Exec(ctx, `SET default_transaction_isolation = 'read committed';
+			SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'`)
 		return err
 	}))
 	db.SetMaxOpenConns(connections)
@@ -140,7 +144,6 @@ func explain(err error) error {
 			"28000":  "check the user's name, sslmode and the database's pg_hba.conf",
 			"3D000":  "make it with `createdb --owner USER NAME`",
 			"42501":  "the user must own the database",
-			readOnly: "name the primary, not a replica",
 		}[refusal.Code]
 		if known {
 			return fmt.Errorf("%s; %s", refusal.Message, remedy)
@@ -150,7 +153,7 @@ func explain(err error) error {
 		if dial, ok := errors.AsType[*net.OpError](cause); ok {
 			cause = dial // once, not for each way of trying
 		}
-		return fmt.Errorf("cannot reach it: %w; check that PostgreSQL runs there and accepts connections from this machine", cause)
+		return fmt.Errorf("cannot reach it: %w; check that PostgreSQL runs there, is no replica, and accepts connections from this machine", cause)
 	}
 	return err
 }
