@@ -140,10 +140,10 @@ func (s *Store) setUp(ctx context.Context, keyFile string) error {
 func explain(err error) error {
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
 		remedy, known := map[string]string{
-			"28P01":  "give the password with --database-password-file, PGPASSWORD or ~/.pgpass",
-			"28000":  "check the user's name, sslmode and the database's pg_hba.conf",
-			"3D000":  "make it with `createdb --owner USER NAME`",
-			"42501":  "the user must own the database",
+			"28P01": "give the password with --database-password-file, PGPASSWORD or ~/.pgpass",
+			"28000": "check the user's name, sslmode and the database's pg_hba.conf",
+			"3D000": "make it with `createdb --owner USER NAME`",
+			"42501": "the user must own the database",
 		}[refusal.Code]
 		if known {
 			return fmt.Errorf("%s; %s", refusal.Message, remedy)
