@@ -38,6 +38,7 @@ func run(selected []string) error {
 		{"logs", largeLog},
 		{"gateway", gateway},
 		{"download", download},
+		{"scheduler", scheduling},
 		{"placements", placements},
 		{"postgres", placementsOnPostgres},
 		{"failover", failover},

@@ -133,10 +133,12 @@ func (x *Index) lift(p *pool, over func(*hold) bool) {
 
 // outrank lifts the holds of the jobs of a lower priority in a waiter's namespace. They
 // keep their counts, and so get them back behind any that it gets.
-func (x *Index) outrank(w *waiter) {
+func (x *Index) outrank(w *waiter) (lifted bool) {
+	before := len(w.pool.holds)
 	if w.tenant.holding[w.pool] > 0 {
 		x.lift(w.pool, func(h *hold) bool { return h.waiter.tenant == w.tenant && h.waiter.Priority < w.Priority })
 	}
+	return len(w.pool.holds) < before
 }
 
 // reviewHolds lets those sleep whose waiters lack quota, and wakes the others.

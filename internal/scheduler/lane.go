@@ -45,8 +45,18 @@ type classKey struct {
 	resources model.Resources
 }
 
+func (w *waiter) laneKey() laneKey {
+	return laneKey{w.Namespace, w.filter.traits, w.filter.ports, w.filter.pin}
+}
+
+// hasTwin reports whether one of its class is there, for a waiter that is not in a lane yet.
+func (w *waiter) hasTwin() bool {
+	l := w.pool.lanes[w.laneKey()]
+	return l != nil && l.classes[classKey{w.Priority, w.Demand.Resources}] != nil
+}
+
 func (x *Index) enterLane(w *waiter) {
-	p, key := w.pool, laneKey{w.Namespace, w.filter.traits, w.filter.ports, w.filter.pin}
+	p, key := w.pool, w.laneKey()
 	l := p.lanes[key]
 	if l == nil {
 		l = &lane{key: key, pool: p, tenant: w.tenant, filter: w.filter, classes: map[classKey]*class{}}

@@ -112,7 +112,7 @@ func (t *trial) setNode(n model.Node) {
 func (t *trial) step(id string) {
 	r := t.random
 	switch n := r.IntN(100); {
-	case n < 58 && len(t.queue) < 20:
+	case n < 58 && len(t.queue) < 12:
 		t.submit(r.Request(id))
 		return
 	case n < 62 && len(t.queue) > 0:

@@ -48,8 +48,10 @@ func (x *Index) Enqueue(r Request) {
 		}
 		x.mounting[id][w] = struct{}{}
 	}
+	if !w.hasTwin() && x.outrank(w) {
+		w.pool.heir = w
+	}
 	x.enterLane(w)
-	x.outrank(w)
 }
 
 // Dequeue removes a request, if it is in the queue.
@@ -100,6 +102,10 @@ func (x *Index) Next() (id string, p Placement, ok bool) {
 
 func (x *Index) nextIn(p *pool) (best *waiter) {
 	x.reviewHolds(p)
+	if w := p.heir; w != nil && x.waiting[w.ID] == w && x.find(w) != nil {
+		return w
+	}
+	p.heir = nil
 	for _, h := range p.holds {
 		if h == h.waiter.holds[0] && x.find(h.waiter) != nil {
 			return h.waiter
@@ -168,7 +174,9 @@ func (x *Index) Claim(r Request) (p Placement, ok bool) {
 func (x *Index) try(r Request, see func(w *waiter, e *entry, rivals []*waiter)) {
 	w := x.newWaiter(r)
 	holds := slices.Clone(w.pool.holds)
-	x.outrank(w)
+	if !w.hasTwin() {
+		x.outrank(w)
+	}
 	x.reviewHolds(w.pool)
 	e, rivals := x.contest(w)
 	see(w, e, rivals)

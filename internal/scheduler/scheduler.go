@@ -67,6 +67,8 @@ type pool struct {
 	isAwake  bool
 	// holds are in the order in which they were granted.
 	holds []*hold
+	// heir has just ended holds of its namespace, and gets the first try at their room.
+	heir *waiter
 }
 
 func (x *Index) pool(name string) *pool {

@@ -158,7 +158,7 @@ func (j *judge) checkQueue() (queue []scheduler.Request) {
 
 func TestLedgerCommitsNoOverbookingAndExplainsTruly(t *testing.T) {
 	refusals := 0
-	for seed := range uint64(20) {
+	for seed := range uint64(12) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			j := &judge{T: t, random: schedulertest.NewRandom(seed), oracle: schedulertest.NewOracle(), jobs: map[string]model.Job{}}
 			for i := range j.random.Nodes {

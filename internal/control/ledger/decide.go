@@ -36,7 +36,8 @@ func (s *State) Decide(now time.Time, decision Decision, controllers ...Controll
 	}
 	s.Apply(step)
 	var all model.Changes
-	for !step.Empty() {
+	for !step.Empty() || s.stirred {
+		s.stirred = false
 		all.Append(step)
 		var next model.Changes
 		for _, controller := range controllers {
@@ -47,4 +48,10 @@ func (s *State) Decide(now time.Time, decision Decision, controllers ...Controll
 		step = next
 	}
 	return all, nil
+}
+
+// stir has the controllers look at the state although nothing has changed.
+func stir(s *State, _ time.Time) (model.Changes, error) {
+	s.stirred = true
+	return model.Changes{}, nil
 }

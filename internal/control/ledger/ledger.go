@@ -85,7 +85,7 @@ func (l *Ledger) View(ctx context.Context, read func(*State)) error {
 func (l *Ledger) Run(ctx context.Context) error {
 	defer close(l.stopped)
 	var state *State
-	for {
+	for rebuilt := false; ; {
 		if state == nil {
 			live, err := l.storage.Live(ctx)
 			if err != nil {
@@ -95,12 +95,19 @@ func (l *Ledger) Run(ctx context.Context) error {
 			slices.SortStableFunc(live.Jobs, func(a, b model.Job) int { return a.Since.Compare(b.Since) }) // the queue's order
 			state.Apply(live)
 		}
+		// A rebuilt state has no holds, so jobs may be able to start. That is tried only once.
+		if rebuilt {
+			if rebuilt = false; !l.serve(context.WithoutCancel(ctx), state, request{stir, make(chan error, 1)}) {
+				state = nil
+				continue
+			}
+		}
 		select {
 		case <-ctx.Done():
 			return nil
 		case first := <-l.requests:
 			if !l.serve(context.WithoutCancel(ctx), state, first) {
-				state = nil // it is ahead of the storage
+				state, rebuilt = nil, true // it is ahead of the storage
 			}
 		}
 	}

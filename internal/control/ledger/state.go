@@ -25,7 +25,8 @@ type State struct {
 	// its holds on, which are not stored.
 	Index *scheduler.Index
 
-	onNode map[string]map[string]struct{} // the ids in Allocations, by node
+	onNode  map[string]map[string]struct{} // the ids in Allocations, by node
+	stirred bool
 }
 
 // NewState returns an empty state.

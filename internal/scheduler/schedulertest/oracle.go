@@ -97,19 +97,30 @@ type standing struct {
 	sets  []uint
 }
 
-func (o *Oracle) stand(n model.Node, r scheduler.Request) standing {
+// survey returns the standing of each eligible node.
+func (o *Oracle) survey(r scheduler.Request) map[string]standing {
+	on, all := map[string][]string{}, map[string]standing{}
+	for id, a := range o.Allocations {
+		on[a.Node] = append(on[a.Node], id)
+	}
+	for _, n := range o.eligible(r) {
+		all[n.ID] = o.stand(n, on[n.ID], r)
+	}
+	return all
+}
+
+func (o *Oracle) stand(n model.Node, allocations []string, r scheduler.Request) standing {
 	d, free := r.Demand, n.Capacity
 	s, portTaken := standing{sets: cardSets(n, d.GPU)}, false
 	enough := len(s.sets) > 0
 	if enough {
 		s.cards = bits.OnesCount(s.sets[0])
 	}
-	for _, a := range o.Allocations {
-		if a.Node == n.ID {
-			free = free.Sub(a.Demand.Resources).Max(model.Resources{})
-			portTaken = portTaken || slices.ContainsFunc(d.HostPorts, func(p uint16) bool { return slices.Contains(a.Demand.HostPorts, p) })
-			s.sets = slices.DeleteFunc(s.sets, func(set uint) bool { return set&cardBits(n, a.GPUs) != 0 })
-		}
+	for _, id := range allocations {
+		a := o.Allocations[id]
+		free = free.Sub(a.Demand.Resources).Max(model.Resources{})
+		portTaken = portTaken || slices.ContainsFunc(d.HostPorts, func(p uint16) bool { return slices.Contains(a.Demand.HostPorts, p) })
+		s.sets = slices.DeleteFunc(s.sets, func(set uint) bool { return set&cardBits(n, a.GPUs) != 0 })
 	}
 	quota := o.Quotas[r.Namespace].GPUs
 	const lasting = 9 // of the tests below
@@ -146,9 +157,9 @@ func (o *Oracle) stand(n model.Node, r scheduler.Request) standing {
 // Book adds a new allocation, and fails if it overbooks or misplaces anything.
 func (o *Oracle) Book(a model.Allocation) error {
 	r, n := scheduler.Request{Namespace: a.Namespace, Demand: a.Demand}, o.Nodes[a.Node]
-	s := o.stand(n, r)
+	s, eligible := o.survey(r)[a.Node]
 	switch {
-	case !slices.ContainsFunc(o.eligible(r), func(e model.Node) bool { return e.ID == a.Node }):
+	case !eligible:
 		return fmt.Errorf("%+v may not use that node", a)
 	case s.kind != scheduler.HasRoom:
 		return fmt.Errorf("%+v was placed despite %s", a, s.kind)
@@ -163,19 +174,18 @@ func (o *Oracle) Book(a model.Allocation) error {
 
 // Fits reports whether a request has room and quota now, were no other job waiting.
 func (o *Oracle) Fits(r scheduler.Request) bool {
-	used := o.Used(r.Namespace)
-	return slices.ContainsFunc(o.eligible(r), func(n model.Node) bool {
-		s := o.stand(n, r)
-		return s.kind == scheduler.HasRoom && o.allows(r, s.cards, used)
-	})
+	now, _ := o.fits(r, o.survey(r))
+	return now
 }
 
-// CanEverFit reports whether a request would start if nothing ran and all nodes took work.
-func (o *Oracle) CanEverFit(r scheduler.Request) bool {
-	return slices.ContainsFunc(o.eligible(r), func(n model.Node) bool {
-		s := o.stand(n, r)
-		return s.able && o.allows(r, s.cards, model.Usage{})
-	})
+// fits also reports whether the request would start if nothing ran and all nodes took work.
+func (o *Oracle) fits(r scheduler.Request, nodes map[string]standing) (now, ever bool) {
+	used := o.Used(r.Namespace)
+	for _, s := range nodes {
+		now = now || s.kind == scheduler.HasRoom && o.allows(r, s.cards, used)
+		ever = ever || s.able && o.allows(r, s.cards, model.Usage{})
+	}
+	return now, ever
 }
 
 // CheckQueue fails if the explanation of a queued request is false, or if one waits for
@@ -184,13 +194,14 @@ func (o *Oracle) CheckQueue(queue []scheduler.Request, why map[string]scheduler.
 	fitting, blocked := map[string]string{}, map[string]bool{}
 	for _, r := range queue {
 		e := why[r.ID]
-		if err := o.Check(r, e); err != nil {
+		fits, err := o.check(r, e)
+		if err != nil {
 			return err
 		}
 		if e.Verdict != scheduler.Waits && e.Verdict != scheduler.Stuck {
 			return fmt.Errorf("%s is queued, with the verdict %q", r.ID, e.Verdict)
 		}
-		if o.Fits(r) {
+		if fits {
 			fitting[r.Demand.Pool] = r.ID
 		} else if e.Verdict == scheduler.Waits {
 			blocked[r.Demand.Pool] = true
@@ -206,13 +217,19 @@ func (o *Oracle) CheckQueue(queue []scheduler.Request, why map[string]scheduler.
 
 // Check fails if an explanation is false.
 func (o *Oracle) Check(r scheduler.Request, e scheduler.Explanation) error {
+	_, err := o.check(r, e)
+	return err
+}
+
+func (o *Oracle) check(r scheduler.Request, e scheduler.Explanation) (fits bool, _ error) {
+	nodes := o.survey(r)
+	fits, ever := o.fits(r, nodes)
 	wrong := func(format string, args ...any) error {
 		return fmt.Errorf("%+v, GPU %+v, %s (%s): %s", r, r.Demand.GPU, e.Verdict, e.Reason(), fmt.Sprintf(format, args...))
 	}
 	want, most, kinds := map[scheduler.Kind]int{}, map[scheduler.Kind]int64{}, map[string]scheduler.Kind{}
-	for _, n := range o.eligible(r) {
-		s := o.stand(n, r)
-		want[s.kind], most[s.kind], kinds[n.ID] = want[s.kind]+1, max(most[s.kind], s.has), s.kind
+	for id, s := range nodes {
+		want[s.kind], most[s.kind], kinds[id] = want[s.kind]+1, max(most[s.kind], s.has), s.kind
 	}
 	got, room := map[scheduler.Kind]int{}, false
 	for _, g := range e.Groups {
@@ -222,20 +239,20 @@ func (o *Oracle) Check(r scheduler.Request, e scheduler.Explanation) error {
 		}
 		got[kind] += g.Count
 		if most[kind] != 0 && g.Most != most[kind] || slices.ContainsFunc(g.Examples, func(n string) bool { return kinds[n] != kind }) {
-			return wrong("%+v, but the most is %d and the nodes are %v", g, most[kind], kinds)
+			return fits, wrong("%+v, but the most is %d and the nodes are %v", g, most[kind], kinds)
 		}
 	}
 	switch mayFit := e.Verdict == scheduler.Starts || e.Verdict == scheduler.Waits; {
 	case !maps.Equal(got, want):
-		return wrong("it counts %v, not %v", got, want)
-	case mayFit != o.CanEverFit(r):
-		return wrong("whether it can ever fit is %t", !mayFit)
-	case e.Verdict == scheduler.Starts && (!o.Fits(r) || kinds[e.Node] != scheduler.HasRoom || e.OverQuota):
-		return wrong("it has no room on %q", e.Node)
+		return fits, wrong("it counts %v, not %v", got, want)
+	case mayFit != ever:
+		return fits, wrong("whether it can ever fit is %t", !mayFit)
+	case e.Verdict == scheduler.Starts && (!fits || kinds[e.Node] != scheduler.HasRoom || e.OverQuota):
+		return fits, wrong("it has no room on %q", e.Node)
 	case e.Verdict != scheduler.Starts && (e.Summary == "" || e.Advice == "" || room && !e.OverQuota):
-		return wrong("it gives no cause or no way out")
+		return fits, wrong("it gives no cause or no way out")
 	case e.OverQuota && !strings.Contains(e.Summary, "earlier jobs") && o.allows(r, int(e.Need.GPUs), o.Used(r.Namespace)):
-		return wrong("its quota has room")
+		return fits, wrong("its quota has room")
 	}
-	return nil
+	return fits, nil
 }

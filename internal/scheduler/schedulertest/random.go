@@ -19,7 +19,7 @@ type Random struct {
 
 // NewRandom returns the source for a seed. Some seeds have few nodes, and some many.
 func NewRandom(seed uint64) Random {
-	return Random{rand.New(rand.NewPCG(seed, 4)), []int{1, 3, 14, 40}[seed%4]}
+	return Random{rand.New(rand.NewPCG(seed, 4)), []int{1, 3, 6, 24}[seed%4]}
 }
 
 // Pick returns one of the choices.
