@@ -30,6 +30,7 @@ type Client struct {
 	Endpoints berthv1connect.EndpointServiceClient
 	Files     berthv1connect.FileServiceClient
 	Nodes     berthv1connect.NodeServiceClient
+	Sweeps    berthv1connect.SweepServiceClient
 	Pools     berthv1connect.PoolServiceClient
 	Secrets   berthv1connect.SecretServiceClient
 	Tokens    berthv1connect.TokenServiceClient
@@ -83,6 +84,7 @@ func New(c Config) (*Client, error) {
 	client.Endpoints = berthv1connect.NewEndpointServiceClient(duplex, base, plain)
 	client.Files = berthv1connect.NewFileServiceClient(httpClient, base, plain)
 	client.Nodes = berthv1connect.NewNodeServiceClient(httpClient, base, plain)
+	client.Sweeps = berthv1connect.NewSweepServiceClient(httpClient, base, plain)
 	client.Pools = berthv1connect.NewPoolServiceClient(httpClient, base, plain)
 	client.Secrets = berthv1connect.NewSecretServiceClient(httpClient, base, plain)
 	client.Tokens = berthv1connect.NewTokenServiceClient(httpClient, base, plain)

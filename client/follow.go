@@ -26,6 +26,13 @@ func (c *Client) WatchJob(ctx context.Context, id string) iter.Seq2[*berthv1.Wat
 	})
 }
 
+// WatchSweep yields a sweep's progress until it has ended, across restarts of the server.
+func (c *Client) WatchSweep(ctx context.Context, id string) iter.Seq2[*berthv1.WatchSweepResponse, error] {
+	return resume(ctx, c, func() (*connect.ServerStreamForClient[berthv1.WatchSweepResponse], error) {
+		return c.Sweeps.WatchSweep(ctx, &berthv1.WatchSweepRequest{Id: id})
+	}, func(update *berthv1.WatchSweepResponse) { id = update.GetSweep().GetId() })
+}
+
 // WatchJobs yields the changes of the namespace's jobs after a revision, such as that
 // of a list, or from zero every job and then its changes. It goes on across restarts of
 // the server until the context ends, and may then repeat a change. It fails with

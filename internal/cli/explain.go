@@ -68,6 +68,14 @@ func (a *app) explainCommand() *cobra.Command {
 // dryRun is `berth run --dry-run`. It uploads nothing, so the job's copies are left out.
 func (a *app) dryRun(ctx context.Context, c *client.Client, f *runFlags, request *berthv1.SubmitJobRequest) error {
 	request.Options.Mounts = slices.DeleteFunc(f.files.parsed, func(m *berthv1.Mount) bool { return m.GetSource() == nil })
+	if f.sweep.matrix != nil {
+		a.console.say("the sweep has %d rows; this is about the first", len(f.sweep.matrix.Rows))
+		target := &request.Options.Variables
+		if f.image != "" {
+			target = &request.Options.Env
+		}
+		*target = f.sweep.variableSets(*target)[0]
+	}
 	got, err := c.Jobs.DryRunJob(ctx, &berthv1.DryRunJobRequest{Submission: request})
 	if err != nil {
 		return err
@@ -76,7 +84,7 @@ func (a *app) dryRun(ctx context.Context, c *client.Client, f *runFlags, request
 		a.console.say("warning: %s", warning)
 	}
 	view := newExplanationView(got.GetJob(), got.GetExplanation())
-	if err := view.write(a.Stdout, *f.asJSON); err != nil || view.Verdict != "refused" {
+	if err := view.write(a.Stdout, *f.format == formatJSON); err != nil || view.Verdict != "refused" {
 		return err
 	}
 	return exitError(exitRefused)

@@ -6,9 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -35,7 +34,8 @@ type runFlags struct {
 	retries                    int32
 	onLost                     string
 	failFast, noInit, detach   bool
-	asJSON                     *outputFlag
+	format                     *tableFormat
+	sweep                      sweepFlags
 	files                      fileFlags
 	task                       taskFlags
 	expose                     portsFlag
@@ -91,8 +91,9 @@ stopped, and 125 if Berth refused it or failed.`,
 	flags.StringVar(&f.network, "network", "", "private (the default), or none for only a loopback interface")
 	flags.StringVar(&f.pool, "pool", "", "the pool of nodes to run in")
 	f.placement.add(flags)
-	f.asJSON = addOutputFlag(cmd)
-	flags.Lookup("output-format").Usage = "json prints the flow state at the end, in place of the logs"
+	f.sweep.add(cmd)
+	f.format = addTableFlag(cmd)
+	flags.Lookup("output-format").Usage = "json prints the flow state at the end, in place of the logs; a sweep's results come as text, csv or json"
 	return cmd
 }
 
@@ -110,6 +111,10 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 			return errors.New("put --image before the command: berth run --image alpine -- echo hello")
 		}
 	}
+	if err := f.sweep.load(a, cmd, *f.format, args); err != nil {
+		return err
+	}
+	asJSON := *f.format == formatJSON
 	request, width, err := a.submission(cmd, f, args)
 	if err != nil {
 		return err
@@ -125,14 +130,10 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 		return err
 	}
 	// From before the job exists, so that no Ctrl-C can leave it running unseen.
-	signals := make(chan os.Signal, 2)
-	if !f.detach {
-		signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
-		if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
-			signal.Notify(signals, syscall.SIGHUP)
-		}
-		defer signal.Stop(signals)
-		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed pipe is then an error to act on
+	signals, release := catchStops(!f.detach)
+	defer release()
+	if f.sweep.matrix != nil {
+		return a.runSweep(ctx, c, f, request, signals)
 	}
 	submitted, err := create(ctx, c, signals, c.Jobs.SubmitJob, request)
 	if err != nil {
@@ -142,20 +143,19 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 	for _, warning := range submitted.GetWarnings() {
 		a.console.say("warning: %s", warning)
 	}
-	if f.detach && bool(*f.asJSON) {
-		return writeJSON(a.Stdout, map[string]string{"id": id})
-	}
 	if f.detach {
-		_, err := fmt.Fprintln(a.Stdout, id)
-		return err
+		return a.printID(id, asJSON)
 	}
 
 	ctx, leave := context.WithCancelCause(ctx)
 	defer leave(nil)
-	go a.stopOnSignal(ctx, c, id, signals, leave)
+	go a.stopOnSignal(ctx, "job", id, signals, leave, func(kill bool) error {
+		_, err := ask(ctx, c, c.Jobs.StopJob, &berthv1.StopJobRequest{Id: id, Kill: kill})
+		return err
+	})
 	watch := &attachment{app: a, client: c, id: id, narrate: true, lossless: true, endpoints: a.narrateEndpoints(ctx, c, id)}
 	defer watch.endpoints.close()
-	if !*f.asJSON {
+	if !asJSON {
 		watch.logs = newLogPrinter(a.console, width)
 	}
 	job, err := watch.follow(ctx, 1)
@@ -163,44 +163,26 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 		_, _ = c.Jobs.StopJob(ctx, &berthv1.StopJobRequest{Id: id})
 		return exitError(128 + int(syscall.SIGPIPE))
 	}
-	if err == nil && bool(*f.asJSON) {
+	if err == nil && asJSON {
 		err = a.copyFinalState(ctx, c, id)
 	}
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}
 	watch.sumUp(job, f.image == "")
-	signal.Stop(signals) // there is no job left to stop
+	release() // there is no job left to stop
 	if err := f.files.fetchOutputs(ctx, a, c, id); err != nil {
 		return err
 	}
 	return exitError(job.GetExitCode())
 }
 
-// stopOnSignal stops the job at the first signal, kills it at the second, and
-// at the third leaves without waiting.
-func (a *app) stopOnSignal(ctx context.Context, c *client.Client, id string, signals <-chan os.Signal, leave context.CancelCauseFunc) {
-	for count := 1; ; count++ {
-		select {
-		case <-ctx.Done():
-			return
-		case <-signals:
-		}
-		switch count {
-		case 1:
-			a.console.say("stopping job %s; press Ctrl-C again to kill it", id)
-		case 2:
-			a.console.say("killing job %s", id)
-		default:
-			leave(fmt.Errorf("left job %s before it had ended; see `berth job get %[1]s`", id))
-			return
-		}
-		go func() {
-			if _, err := ask(ctx, c, c.Jobs.StopJob, &berthv1.StopJobRequest{Id: id, Kill: count > 1}); err != nil && ctx.Err() == nil {
-				a.console.say("cannot stop the job: %s", explain(err))
-			}
-		}()
+func (a *app) printID(id string, asJSON bool) error {
+	if asJSON {
+		return writeJSON(a.Stdout, map[string]string{"id": id})
 	}
+	_, err := fmt.Fprintln(a.Stdout, id)
+	return err
 }
 
 // submission builds the request. width is that of the longest op id, or 0 if
@@ -232,7 +214,8 @@ func (a *app) submission(cmd *cobra.Command, f *runFlags, args []string) (reques
 	case cmd.Flags().Changed("entrypoint") || f.workDir != "" || f.expose != nil || f.keep != "":
 		return nil, 0, errors.New("--entrypoint, --workdir, --expose and --keep go with --image; a job file has entrypoint, work_dir, expose and output")
 	default:
-		file, definition, err := a.loadDefinition(args[0], options.GetVariables())
+		variables := f.sweep.variableSets(options.GetVariables())
+		file, definition, err := a.loadDefinition(args[0], variables[0])
 		if err != nil {
 			return nil, 0, err
 		}
@@ -240,7 +223,11 @@ func (a *app) submission(cmd *cobra.Command, f *runFlags, args []string) (reques
 			return nil, 0, err
 		}
 		request.Source = &berthv1.SubmitJobRequest_Definition{Definition: file}
-		images, label = definition.Images(options.GetVariables()), filepath.Base(displayName(args[0]))
+		images, label = nil, filepath.Base(displayName(args[0]))
+		for _, set := range variables {
+			images = append(images, definition.Images(set)...)
+		}
+		images = slices.Compact(slices.Sorted(slices.Values(images)))
 		width = 1 // a stub's ops are yet to come
 		for _, op := range definition.Ops {
 			width = max(width, len(op.ID))

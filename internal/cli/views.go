@@ -26,6 +26,8 @@ type jobView struct {
 	Attempts  int32         `json:"attempts"`
 	Retries   int32         `json:"retries"`
 	Node      string        `json:"node"`
+	Sweep     string        `json:"sweep,omitempty"`
+	SweepRow  int32         `json:"sweep_row,omitempty"`
 	Booked    resourcesView `json:"booked"`
 	Errors    []string      `json:"errors,omitempty"`
 	CreatedAt *time.Time    `json:"created_at"`
@@ -110,7 +112,7 @@ func newJobView(j *berthv1.Job) jobView {
 	return jobView{
 		ID: j.GetId(), Name: j.GetName(), Namespace: j.GetNamespace(), Pool: j.GetPool(), Priority: j.GetPriority(),
 		State: stateName(j.GetState()), Reason: j.GetReason(), ExitCode: j.ExitCode,
-		Attempts: j.GetAttempts(), Retries: j.GetRetries(), Node: j.GetNode(), Errors: j.GetErrors(),
+		Attempts: j.GetAttempts(), Retries: j.GetRetries(), Node: j.GetNode(), Sweep: j.GetSweep(), SweepRow: j.GetSweepRow(), Errors: j.GetErrors(),
 		Booked:    newResourcesView(j.GetBookedCpuMillis(), j.GetBookedMemoryBytes(), j.GetBookedDiskBytes()),
 		CreatedAt: optionalTime(j.GetCreatedAt()), StartedAt: optionalTime(j.GetStartedAt()), EndedAt: optionalTime(j.GetEndedAt()),
 	}
@@ -134,13 +136,27 @@ func newOpView(op *berthv1.Op) opView {
 		view.Endpoints = append(view.Endpoints, newEndpointView(e))
 	}
 	for name, result := range op.GetResults() {
-		r := resultView{Values: []*string{}, Error: result.GetError()}
-		for _, value := range result.GetValues() {
-			r.Values = append(r.Values, value.Text)
-		}
-		view.Results[name] = r
+		view.Results[name] = newResultView(result)
 	}
 	return view
+}
+
+func newResultView(result *berthv1.Result) resultView {
+	view := resultView{Values: []*string{}, Error: result.GetError()}
+	for _, value := range result.GetValues() {
+		view.Values = append(view.Values, value.Text)
+	}
+	return view
+}
+
+func (r resultView) text() string {
+	var values []string
+	for _, value := range r.Values {
+		if value != nil {
+			values = append(values, *value)
+		}
+	}
+	return strings.Join(values, " ")
 }
 
 func newJobDetailView(r *berthv1.GetJobResponse) jobDetailView {
@@ -172,13 +188,7 @@ func (op opView) detail() string {
 		parts = append(parts, fmt.Sprintf("restarts: %d", op.Restarts))
 	}
 	for _, name := range slices.Sorted(maps.Keys(op.Results)) {
-		var values []string
-		for _, value := range op.Results[name].Values {
-			if value != nil {
-				values = append(values, *value)
-			}
-		}
-		text := []rune(strings.Join(values, " "))
+		text := []rune(op.Results[name].text())
 		if len(text) > longestResult {
 			text = append(text[:longestResult], '…')
 		}

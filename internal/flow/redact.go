@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/jobspec"
 )
 
@@ -36,6 +37,21 @@ func Redact(file []byte) ([]byte, error) {
 	}
 	r.hideRepeats(&root)
 	return root.appendJSON(nil), nil
+}
+
+// NewVariableRedactor returns a function that hides, as Redact would, what looks like
+// a credential among variables.
+func NewVariableRedactor() func([]model.Variable) []model.Variable {
+	r := newRedactor()
+	return func(variables []model.Variable) []model.Variable {
+		shown := slices.Clone(variables)
+		for i, v := range shown {
+			if shown[i].Value = r.hideInText(v.Name, v.Value); r.name.MatchString(v.Name) {
+				shown[i].Value = r.hide(v.Value)
+			}
+		}
+		return shown
+	}
 }
 
 type redactor struct {

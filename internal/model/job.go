@@ -57,6 +57,7 @@ type Job struct {
 	QueueTimeout time.Duration `json:"queueTimeout,omitempty"`
 	// Secrets are the ids of those that the plan uses, which stay until the job has ended.
 	Secrets []string `json:"secrets,omitempty"`
+	Sweep   SweepRow `json:"sweep,omitzero"`
 	// Send and Receive are the modes of the plan's Logistics.
 	Send    TransferMode `json:"send,omitempty"`
 	Receive TransferMode `json:"receive,omitempty"`

@@ -16,9 +16,9 @@ func (s *Store) write(ctx context.Context, w *writer, c model.Changes, revision 
 			node.ID, encode(w, node))
 	}
 	for _, job := range latest(c.Jobs, func(j model.Job) string { return j.ID }) {
-		w.row(ctx, `INSERT INTO jobs (sort_key, id, namespace, name, created, phase, ended, revision, record) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+		w.row(ctx, `INSERT INTO jobs (sort_key, id, namespace, name, created, phase, ended, revision, sweep, record) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
 			ON CONFLICT (sort_key) DO UPDATE SET phase = excluded.phase, ended = excluded.ended, revision = excluded.revision, record = excluded.record`,
-			model.SortKey(job.ID), job.ID, job.Namespace, job.Name, job.CreatedAt.UnixNano(), string(job.Phase), job.Phase.Ended(), revision, encode(w, job))
+			model.SortKey(job.ID), job.ID, job.Namespace, job.Name, job.CreatedAt.UnixNano(), string(job.Phase), job.Phase.Ended(), revision, job.Sweep.Sweep, encode(w, job))
 	}
 	for _, p := range latest(c.Plans, func(p model.OwnedPlan) string { return p.Owner }) {
 		w.row(ctx, `INSERT INTO plans (owner, sealed) VALUES ($1, $2)

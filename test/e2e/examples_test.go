@@ -22,6 +22,10 @@ func examples() map[string]func(b *berth, file string) {
 		"retries.yaml": func(b *berth, file string) {
 			b.do("run", file).exits(0).prints("flaky | try 1\nflaky | try 2\nflaky | try 3\n")
 		},
+		"sweep.yaml": func(b *berth, file string) { b.do("run", file).exits(0).prints("measure | area 1\n") },
+		"sweep.csv": func(b *berth, file string) {
+			b.do("run", b.example("sweep.yaml"), "--matrix", file, "--parallel", "2").exits(0).says("4 succeeded").shows("measure.area", " 56 ", " 200 ")
+		},
 		"server.json": func(b *berth, file string) {
 			run := b.start("run", file)
 			run.await("web port 8080 is ONLINE")
@@ -32,11 +36,16 @@ func examples() map[string]func(b *berth, file string) {
 	}
 }
 
-func (b *berth) testExample(name string) {
+// example returns the name of a copy.
+func (b *berth) example(name string) string {
 	text, err := os.ReadFile(filepath.Join(repository, "examples", name))
 	check(b.t, err)
+	return b.write(name, string(text))
+}
+
+func (b *berth) testExample(name string) {
 	b.importImage("berth-demo", imageWith(b.t))
-	examples()[name](b, b.write(name, string(text)))
+	examples()[name](b, b.example(name))
 }
 
 func TestEveryExampleIsValidAndHasATest(t *testing.T) {
@@ -48,7 +57,7 @@ func TestEveryExampleIsValidAndHasATest(t *testing.T) {
 	for _, file := range files {
 		if examples()[file.Name()] == nil {
 			t.Errorf("examples/%s has no test; add one to examples()", file.Name())
-		} else {
+		} else if filepath.Ext(file.Name()) != ".csv" { // which is a sweep's rows
 			equal(t, "warnings", b.do("validate", "--strict", filepath.Join(dir, file.Name())).exits(0).stderr, "")
 		}
 	}

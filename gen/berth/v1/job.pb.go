@@ -1280,8 +1280,11 @@ type Job struct {
 	Errors          []string `protobuf:"bytes,16,rep,name=errors,proto3" json:"errors,omitempty"`
 	BookedDiskBytes int64    `protobuf:"varint,17,opt,name=booked_disk_bytes,json=bookedDiskBytes,proto3" json:"booked_disk_bytes,omitempty"`
 	Priority        int32    `protobuf:"varint,18,opt,name=priority,proto3" json:"priority,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Set for a job of a sweep. Rows count from 1.
+	Sweep         string `protobuf:"bytes,25,opt,name=sweep,proto3" json:"sweep,omitempty"`
+	SweepRow      int32  `protobuf:"varint,26,opt,name=sweep_row,json=sweepRow,proto3" json:"sweep_row,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
@@ -1436,6 +1439,20 @@ func (x *Job) GetBookedDiskBytes() int64 {
 func (x *Job) GetPriority() int32 {
 	if x != nil {
 		return x.Priority
+	}
+	return 0
+}
+
+func (x *Job) GetSweep() string {
+	if x != nil {
+		return x.Sweep
+	}
+	return ""
+}
+
+func (x *Job) GetSweepRow() int32 {
+	if x != nil {
+		return x.SweepRow
 	}
 	return 0
 }
@@ -3306,7 +3323,7 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"n\n" +
 	"\x12ExplainJobResponse\x12\x1f\n" +
 	"\x03job\x18\x01 \x01(\v2\r.berth.v1.JobR\x03job\x127\n" +
-	"\vexplanation\x18\x02 \x01(\v2\x15.berth.v1.ExplanationR\vexplanation\"\x80\x05\n" +
+	"\vexplanation\x18\x02 \x01(\v2\x15.berth.v1.ExplanationR\vexplanation\"\xb3\x05\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -3328,7 +3345,9 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\bended_at\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x12\x16\n" +
 	"\x06errors\x18\x10 \x03(\tR\x06errors\x12*\n" +
 	"\x11booked_disk_bytes\x18\x11 \x01(\x03R\x0fbookedDiskBytes\x12\x1a\n" +
-	"\bpriority\x18\x12 \x01(\x05R\bpriorityB\f\n" +
+	"\bpriority\x18\x12 \x01(\x05R\bpriority\x12\x14\n" +
+	"\x05sweep\x18\x19 \x01(\tR\x05sweep\x12\x1b\n" +
+	"\tsweep_row\x18\x1a \x01(\x05R\bsweepRowB\f\n" +
 	"\n" +
 	"_exit_code\"\xea\a\n" +
 	"\x02Op\x12\x14\n" +

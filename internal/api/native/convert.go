@@ -76,6 +76,7 @@ func wireJob(job model.Job) *berthv1.Job {
 	wire := &berthv1.Job{
 		Id: job.ID, Name: job.Name, Namespace: job.Namespace, Pool: job.Demand.Pool,
 		State: wireJobState(job.Phase), Reason: text(job.Reason), Priority: int32(job.Priority),
+		Sweep: job.Sweep.Sweep, SweepRow: int32(job.Sweep.Row),
 		Attempts: int32(len(job.Allocations)), Retries: int32(job.Retries), Node: job.Node,
 		BookedCpuMillis: job.Demand.Resources.MilliCPU, BookedMemoryBytes: job.Demand.Resources.Memory, BookedDiskBytes: job.Demand.Resources.Disk,
 		CreatedAt: timestamp(job.CreatedAt), StartedAt: timestamp(job.StartedAt), EndedAt: timestamp(job.EndedAt),
@@ -132,13 +133,17 @@ func wireOp(view *jobs.View, index int) *berthv1.Op {
 		op.Results = map[string]*berthv1.Result{}
 	}
 	for name, result := range state.Results {
-		wire := &berthv1.Result{Error: result.Error}
-		for _, value := range result.Values {
-			wire.Values = append(wire.Values, &berthv1.ResultValue{Text: value})
-		}
-		op.Results[name] = wire
+		op.Results[name] = wireResult(result)
 	}
 	return op
+}
+
+func wireResult(result model.Result) *berthv1.Result {
+	wire := &berthv1.Result{Error: result.Error}
+	for _, value := range result.Values {
+		wire.Values = append(wire.Values, &berthv1.ResultValue{Text: value})
+	}
+	return wire
 }
 
 func wireJobState(phase model.JobPhase) berthv1.JobState {

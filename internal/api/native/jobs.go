@@ -75,12 +75,15 @@ func (s jobService) WatchJob(ctx context.Context, r *berthv1.WatchJobRequest, st
 }
 
 func (s jobService) StopJob(ctx context.Context, r *berthv1.StopJobRequest) (*berthv1.StopJobResponse, error) {
-	want := model.WantStop
-	if r.GetKill() {
-		want = model.WantKill
-	}
-	id, err := s.jobs.Stop(ctx, r.GetId(), want)
+	id, err := s.jobs.Stop(ctx, r.GetId(), stopOrKill(r.GetKill()))
 	return &berthv1.StopJobResponse{Id: id}, err
+}
+
+func stopOrKill(kill bool) model.Want {
+	if kill {
+		return model.WantKill
+	}
+	return model.WantStop
 }
 
 func (s jobService) DeleteJob(ctx context.Context, r *berthv1.DeleteJobRequest) (*berthv1.DeleteJobResponse, error) {

@@ -81,6 +81,7 @@ func newHandler(c Config) http.Handler {
 	mux.Handle(berthv1connect.NewServerServiceHandler(serverService{c.Space, c.Nodes, c.Authority, c.Process, c.Backups}, options))
 	mux.Handle(berthv1connect.NewEndpointServiceHandler(newEndpointService(c), options))
 	mux.Handle(berthv1connect.NewFileServiceHandler(newFileService(c), options))
+	mux.Handle(berthv1connect.NewSweepServiceHandler(sweepService{c.Jobs}, options))
 	mux.Handle(berthv1connect.NewNodeServiceHandler(nodeService{c.Nodes, c.Registrar}, options))
 	mux.Handle(berthv1connect.NewPoolServiceHandler(newPoolService(c), options))
 	mux.Handle(berthv1connect.NewSecretServiceHandler(secretService{c.Secrets}, options))

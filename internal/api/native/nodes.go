@@ -21,10 +21,7 @@ type nodeService struct {
 }
 
 func (s nodeService) ListNodes(ctx context.Context, r *berthv1.ListNodesRequest) (*berthv1.ListNodesResponse, error) {
-	size := int(r.GetPageSize())
-	if size <= 0 || size > maxNodePage {
-		size = maxNodePage
-	}
+	size := pageSize(r.GetPageSize(), maxNodePage)
 	page, err := s.nodes.List(ctx, r.GetPageToken(), size)
 	response := &berthv1.ListNodesResponse{}
 	for _, node := range page {

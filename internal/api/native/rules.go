@@ -84,6 +84,14 @@ func rules() map[string]rule {
 		v1.SecretServiceListSecretsProcedure:  reads(viewers),
 		v1.SecretServiceRemoveSecretProcedure: changes(editors),
 
+		v1.SweepServiceSubmitSweepProcedure:   changes(editors),
+		v1.SweepServiceListSweepsProcedure:    reads(viewers),
+		v1.SweepServiceWatchSweepProcedure:    reads(viewers),
+		v1.SweepServiceListSweepRowsProcedure: reads(viewers),
+		v1.SweepServiceStopSweepProcedure:     changes(editors),
+		v1.SweepServiceRetrySweepProcedure:    changes(editors),
+		v1.SweepServiceDeleteSweepProcedure:   changes(editors),
+
 		v1.ServerServiceGetStatusProcedure:    reads(anyone),
 		v1.ServerServiceGetAuthorityProcedure: reads(anyone),
 		v1.ServerServiceBackupProcedure:       changes(platform),

@@ -135,7 +135,7 @@ func stop(id string, want model.Want) ledger.Decision {
 }
 
 // Control is the jobs' ledger.Controller. It concludes the jobs whose attempts
-// have finished, and otherwise starts the next job that has room.
+// have finished and lets sweeps go on, and otherwise starts the next job that has room.
 func Control(s *ledger.State, now time.Time, applied model.Changes) model.Changes {
 	var changes model.Changes
 	for _, a := range applied.Allocations {
@@ -144,7 +144,7 @@ func Control(s *ledger.State, now time.Time, applied model.Changes) model.Change
 			changes.Append(conclude(job, a, now))
 		}
 	}
-	if !changes.Empty() {
+	if changes.Append(releaseRows(s, now, applied.Jobs)); !changes.Empty() {
 		return changes
 	}
 	return dispatch(s, now)

@@ -68,7 +68,7 @@ func (e *Errands) Run(ctx context.Context) error {
 }
 
 func (e *Errands) errandsOf(job model.Job) (tasks []func(context.Context, model.Job) error) {
-	if job.QueueTimeout > 0 && (job.Phase == model.JobQueued || job.Phase == model.JobAwaiting) {
+	if job.QueueTimeout > 0 && !job.Held() && (job.Phase == model.JobQueued || job.Phase == model.JobAwaiting) {
 		tasks = append(tasks, e.limitWait)
 	}
 	switch {

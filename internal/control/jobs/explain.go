@@ -40,17 +40,19 @@ func (s *Service) Explain(ctx context.Context, id string) (Explanation, error) {
 			}
 			e.CanEverFit = couldFit(e.Verdict)
 		})
-		if err != nil || queued == (v.Job.Phase == model.JobQueued) { // or else it has moved on meanwhile
+		if err != nil || queued == (v.Job.Phase == model.JobQueued && !v.Job.Held()) { // or else it has moved on meanwhile
 			return e, err
 		}
 	}
 }
 
-// recount explains a job that is not queued.
+// recount explains a job that is not waiting for the scheduler.
 func recount(v *View, node model.Node) (summary, advice string) {
 	job := &v.Job
 	logs := "`berth job logs " + job.ID + "` shows its output"
 	switch job.Phase {
+	case model.JobQueued:
+		return job.Reason, "`berth sweep get " + job.Sweep.Sweep + "` shows how far those are"
 	case model.JobRunning:
 		if node.Presence != model.NodeOnline {
 			return fmt.Sprintf("it was placed on node %s, which is %s", node.ID, node.Presence),

@@ -37,6 +37,8 @@ type Service struct {
 	// times its size in memory. redacting does so for readers, who must not hold up
 	// a submission.
 	compiling, redacting sync.Mutex
+	// retrying keeps two callers from each running a sweep's failed rows again.
+	retrying sync.Mutex
 }
 
 // Find returns a job. See Within for whose.

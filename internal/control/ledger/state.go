@@ -18,7 +18,8 @@ type State struct {
 	Namespaces map[string]model.Namespace
 	Secrets    Secrets
 	// Jobs holds the jobs that have not ended.
-	Jobs map[string]model.Job
+	Jobs   map[string]model.Job
+	Sweeps Sweeps
 	// Allocations holds the allocations that are not released.
 	Allocations map[string]model.Allocation
 	// Index has the queue and the books of Allocations. Asking it whose turn it is moves
@@ -35,6 +36,7 @@ func NewState() *State {
 		Nodes:       map[string]model.Node{},
 		Namespaces:  map[string]model.Namespace{},
 		Secrets:     Secrets{},
+		Sweeps:      Sweeps{},
 		JoinTokens:  map[string]model.JoinToken{},
 		onNode:      map[string]map[string]struct{}{},
 		Jobs:        map[string]model.Job{},
@@ -109,7 +111,8 @@ func (s *State) applyJob(job model.Job) {
 	} else {
 		s.Jobs[job.ID] = job
 	}
-	if job.Phase == model.JobQueued {
+	s.Sweeps.apply(job)
+	if job.Phase == model.JobQueued && !job.Held() {
 		s.Index.Enqueue(Request(job))
 	} else {
 		s.Index.Dequeue(job.ID)
