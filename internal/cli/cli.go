@@ -142,7 +142,7 @@ func argCount(least, most int) cobra.PositionalArgs {
 }
 
 func usageError(cmd *cobra.Command, err error) error {
-	return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	return fmt.Errorf("%w; see `%s --help`", plainFlagError(err), cmd.CommandPath())
 }
 
 const whatWasAccepted = "; `berth job ls` shows what it had accepted"

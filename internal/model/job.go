@@ -108,3 +108,18 @@ type Demand struct {
 	// Image is the canonical name of one that the node had better hold already.
 	Image string `json:"image,omitempty"`
 }
+
+// Why is the job's Reason, with what it waits for while it delivers its result.
+func (j *Job) Why() string {
+	waiting := "posting its result, as its logistics say"
+	switch {
+	case j.Phase != JobDelivering:
+		return j.Reason
+	case j.Receive == TransferListen:
+		waiting = "waiting for its result to be read; `berth job result` does so"
+	}
+	if j.Reason != "" {
+		return j.Reason + "; " + waiting
+	}
+	return waiting
+}

@@ -75,7 +75,7 @@ func credentials(wire []*berthv1.RegistryCredential) []model.Credential {
 func wireJob(job model.Job) *berthv1.Job {
 	wire := &berthv1.Job{
 		Id: job.ID, Name: job.Name, Namespace: job.Namespace, Pool: job.Demand.Pool,
-		State: wireJobState(job.Phase), Reason: text(job.Reason), Priority: int32(job.Priority),
+		State: wireJobState(job.Phase), Reason: text(job.Why()), Priority: int32(job.Priority),
 		Sweep: job.Sweep.Sweep, SweepRow: int32(job.Sweep.Row),
 		Attempts: int32(len(job.Allocations)), Retries: int32(job.Retries), Node: job.Node,
 		BookedCpuMillis: job.Demand.Resources.MilliCPU, BookedMemoryBytes: job.Demand.Resources.Memory, BookedDiskBytes: job.Demand.Resources.Disk,
