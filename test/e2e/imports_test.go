@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"os"
 	"testing"
 
 	it "github.com/berth/berth/internal/image/imagetest"
@@ -71,4 +72,38 @@ func TestImageThatAnEarlierOpNamesMayBeAnImport(t *testing.T) {
 	choose := task("a", "echo localhost:1/late")
 	choose["results"] = fields{"image": "localhost.*late"}
 	b.do("run", b.file(choose, task("b", "cat /word").with("image", "%%ops.a.results.image%%"))).exits(0).shows("b | late")
+}
+
+func TestTenantsImportIsItsOwn(t *testing.T) {
+	t.Parallel()
+	o := newOffice(t)
+	o.importImage("app", saying(t, "for all"))
+	editor := o.loggedIn(o.address)
+	editor.do("image", "rm", "app").exits(1).says("platform admin")
+	editor.importImage("app", saying(t, "own"))
+	editor.do(word("app")...).exits(0).prints("own")
+	o.do("image", "ls").exits(0).shows("imported for default")
+	editor.do("df").exits(1).says("platform admin")
+	editor.do("image", "prune", "--all").exits(0).prints("app:latest\n")
+	editor.do(word("app")...).exits(0).prints("for all")
+}
+
+func TestOpStartsWithoutTheServerIfItsImportIsThereAndElseWaits(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, "")
+	c.importImage("absent", saying(t, "absent"))
+	c.join("one")
+	c.importImage("present", saying(t, "present"))
+	shared := t.TempDir()
+	id := c.must("run", "-d", "--mount", shared+":/shared", c.file(task("a", gate),
+		task("b", "cp /word /shared").with("image", "present"), task("c", "cat /word").with("image", "absent")))
+	running := c.awaitRunning(id, 0)
+	c.killServer()
+	c.release(running)
+	eventually(t, "the second op has run", func() bool {
+		text, _ := os.ReadFile(shared + "/word")
+		return string(text) == "present"
+	})
+	c.do("job", "wait", id).exits(0)
+	c.do("job", "logs", id).shows("absent")
 }
