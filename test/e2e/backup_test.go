@@ -100,7 +100,7 @@ func TestAfterARestoreToPostgresAndS3AgentsRejoinAndNoJobRunsTwice(t *testing.T)
 	blank.settle()
 	blank.do("job", "logs", goesOn).prints("before\nafter\n")
 	blank.do("job", "logs", ended).prints("uploaded\n")
-	blank.must("job", "outputs", ended, "fetched")
+	blank.must("job", "cp", ended, "fetched")
 	if found, _ := filepath.Glob(blank.dir + "/fetched/file"); len(found) != 1 {
 		t.Error("the artifact has not come back")
 	}
@@ -129,9 +129,9 @@ func TestAfterARestoreToPostgresAndS3AgentsRejoinAndNoJobRunsTwice(t *testing.T)
 func TestStoppedServerMovesWithItsQueue(t *testing.T) {
 	t.Parallel()
 	old, moved := newBerth(t), newBerthWith(t, setup{cold: true})
-	old.feed([]byte("hunter2"), "secret", "create", "word", "--stdin", "WORD").exits(0)
+	old.feed([]byte("hunter2"), "secret", "create", "word").exits(0)
 	old.must("node", "cordon", "local")
-	id := old.detach(`[ "$WORD" = "hunter$((1+1))" ]`, "--secret", "word")
+	id := old.detach(`[ "$WORD" = "hunter$((1+1))" ]`, "--secret", "WORD=word")
 	old.must("server", "stop")
 	backup := old.do("server", "backup", "-", "--with-key").exits(0).says("every secret").stdout
 	old.do("server", "status").exits(1)
