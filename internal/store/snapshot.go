@@ -30,7 +30,7 @@ type direct struct {
 
 func (d Database) connect() (direct, error) {
 	if d.Postgres.URL == "" {
-		db, err := sql.Open("sqlite", sqliteSource(d.Path)+"&_pragma=synchronous(full)")
+		db, err := sql.Open("sqlite", sqliteSource(d.Path)+"&_pragma=journal_mode(wal)&_pragma=synchronous(full)")
 		return direct{db, d.Path, false}, err
 	}
 	config, err := d.Postgres.parse()
