@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,22 +12,27 @@ import (
 	"github.com/berth/berth/test/testbed"
 )
 
-// noting starts a job that first adds its name to the file ledger/runs.
-func (b *berth) noting(name, script string, flags ...string) string {
+// noting starts a job that first adds its name to a ledger, in a volume of its pool's one node.
+func (b *berth) noting(pool, name, script string, flags ...string) string {
 	b.t.Helper()
-	return b.detach("echo "+name+" >>/ledger/runs; "+script, append(flags, "--mount", filepath.Join(b.dir, "ledger")+":/ledger")...)
+	return b.detach("echo "+name+" >>/ledger/runs; "+script, append(flags, "--pool", pool, "--volume", "ledger-"+pool+":/ledger")...)
 }
 
-func (b *berth) runs() string {
-	b.t.Helper()
-	text, err := os.ReadFile(filepath.Join(b.dir, "ledger", "runs"))
-	check(b.t, err)
-	return strings.Join(slices.Sorted(strings.FieldsSeq(string(text))), " ")
-}
-
-func (b *berth) awaitRuns(want string) {
-	b.t.Helper()
-	eventually(b.t, "the runs are "+want, func() bool { return b.runs() == want })
+// runs reads the ledgers from the nodes' disks, and sorts the names.
+func runs(agents ...*agent) string {
+	var names []string
+	for _, a := range agents {
+		check(a.t, filepath.WalkDir(filepath.Join(a.node, "files"), func(path string, entry fs.DirEntry, err error) error {
+			if err != nil || entry.Name() != "runs" {
+				return err
+			}
+			text, err := os.ReadFile(path)
+			names = append(names, strings.Fields(string(text))...)
+			return err
+		}))
+	}
+	slices.Sort(names)
+	return strings.Join(names, " ")
 }
 
 func TestAfterARestoreToPostgresAndS3AgentsRejoinAndNoJobRunsTwice(t *testing.T) {
@@ -35,17 +41,15 @@ func TestAfterARestoreToPostgresAndS3AgentsRejoinAndNoJobRunsTwice(t *testing.T)
 	old, blank := c.berth, newBerthWith(t, setup{cold: true, settings: "no-node: true\nlisten: " + c.address +
 		"\ndatabase: " + database + "\nblob-store: s3://private/berth\nblob-endpoint: " + s3.URL})
 	blank.env = append(blank.env, s3.Environment(t)...)
-	old.write("ledger/runs", "")
 	old.write("src/file", "uploaded\n")
-	c.join("main")
-	frozen := c.join("frozen", "--pool", "other")
+	main, frozen := c.join("main"), c.join("frozen", "--pool", "other")
 
-	ended := old.noting("ended", "cat /src/file; cp /src/file /out", "--copy", "src:/src", "--keep", "/out")
+	ended := old.noting("default", "ended", "cat /src/file; cp /src/file /out", "--copy", "src:/src", "--keep", "/out")
 	old.do("job", "wait", ended).exits(0)
 	old.settle()
-	goesOn, stopped := old.noting("goes-on", "echo before; "+gate+"; echo after"), old.noting("stopped", gate)
-	endsSince, endsInOutage := old.noting("ends-since", gate, "--retries", "2"), old.noting("ends-in-outage", gate+"; exit 3", "--retries", "2")
-	retried := old.noting("retried", "[ $(grep -c retried /ledger/runs) = 2 ] || { "+gate+"; exit 1; }", "--retries", "2")
+	goesOn, stopped := old.noting("default", "goes-on", "echo before; "+gate+"; echo after"), old.noting("default", "stopped", gate)
+	endsSince, endsInOutage := old.noting("default", "ends-since", gate, "--retries", "2"), old.noting("default", "ends-in-outage", gate+"; exit 3", "--retries", "2")
+	retried := old.noting("default", "retried", "[ $(grep -c retried /ledger/runs) = 2 ] || { "+gate+"; exit 1; }", "--retries", "2")
 	graph := old.must("run", "-d", old.file(task("first", gate), task("second", gate)))
 	ops := map[string]opInfo{}
 	for _, id := range []string{goesOn, stopped, endsSince, endsInOutage, retried, graph} {
@@ -54,9 +58,9 @@ func TestAfterARestoreToPostgresAndS3AgentsRejoinAndNoJobRunsTwice(t *testing.T)
 	old.must("node", "cordon", "main")
 	old.release(ops[retried])
 	old.awaitJob(retried, "it is due a retry", func(j jobInfo) bool { return j.State == "queued" })
-	queued := old.noting("queued", "true")
+	queued := old.noting("default", "queued", "true")
 	frozen.process.signal(syscall.SIGSTOP)
-	placed := old.noting("placed", "true", "--pool", "other")
+	placed := old.noting("other", "placed", "true")
 	equal(t, "the node of the job that has not begun", old.job(placed).Node, "frozen")
 
 	file := filepath.Join(old.dir, "cluster.backup")
@@ -69,10 +73,10 @@ func TestAfterARestoreToPostgresAndS3AgentsRejoinAndNoJobRunsTwice(t *testing.T)
 	for _, id := range []string{endsSince, retried, queued, placed} {
 		old.do("job", "wait", id).exits(0)
 	}
-	second, unknown := old.awaitRunning(graph, 1), old.awaitRunning(old.noting("unknown", gate), 0)
+	second, unknown := old.awaitRunning(graph, 1), old.awaitRunning(old.noting("default", "unknown", gate), 0)
 	eventually(t, "only running jobs are on the nodes", func() bool { return old.status().Allocations == 5 })
 	const once = "ended ends-in-outage ends-since goes-on placed queued retried retried stopped unknown"
-	old.awaitRuns(once)
+	eventually(t, "the runs are "+once, func() bool { return runs(main, frozen) == once })
 	old.killServer()
 	old.release(ops[endsInOutage])
 	awaitExit(t, ops[endsInOutage].PID)
@@ -111,7 +115,7 @@ func TestAfterARestoreToPostgresAndS3AgentsRejoinAndNoJobRunsTwice(t *testing.T)
 	blank.write("src/file", "uploaded\n")
 	equal(t, "stderr about an upload that the server has", strings.Contains(blank.sh("cat /src/file", "--copy", "src:/src", "--pool", "new").exits(0).prints("uploaded\n").stderr, "sending"), false)
 	blank.sh("true").exits(0)
-	equal(t, "the runs", old.runs(), once)
+	equal(t, "the runs", runs(main, frozen), once)
 	equal(t, "bytes of blobs on the new server's disk", blank.diskUse("server/blobs"), 0)
 
 	// The bucket is this cluster's now.
