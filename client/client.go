@@ -23,17 +23,18 @@ import (
 
 // A Client is safe for concurrent use. Its errors carry a connect.Code.
 type Client struct {
-	Access    berthv1connect.AccessServiceClient
-	Jobs      berthv1connect.JobServiceClient
-	Images    berthv1connect.ImageServiceClient
-	Server    berthv1connect.ServerServiceClient
-	Endpoints berthv1connect.EndpointServiceClient
-	Files     berthv1connect.FileServiceClient
-	Nodes     berthv1connect.NodeServiceClient
-	Sweeps    berthv1connect.SweepServiceClient
-	Pools     berthv1connect.PoolServiceClient
-	Secrets   berthv1connect.SecretServiceClient
-	Tokens    berthv1connect.TokenServiceClient
+	Access     berthv1connect.AccessServiceClient
+	Jobs       berthv1connect.JobServiceClient
+	Images     berthv1connect.ImageServiceClient
+	Server     berthv1connect.ServerServiceClient
+	Endpoints  berthv1connect.EndpointServiceClient
+	Files      berthv1connect.FileServiceClient
+	Nodes      berthv1connect.NodeServiceClient
+	Sweeps     berthv1connect.SweepServiceClient
+	Pools      berthv1connect.PoolServiceClient
+	Secrets    berthv1connect.SecretServiceClient
+	Tokens     berthv1connect.TokenServiceClient
+	Namespaces berthv1connect.NamespaceServiceClient
 
 	// Calls that stream both ways need HTTP/2, and the others are faster without.
 	transport, duplex *http.Transport
@@ -78,6 +79,7 @@ func New(c Config) (*Client, error) {
 	httpClient, duplex := caller{client, client.transport, c.Token, c.Namespace}, caller{client, client.duplex, c.Token, c.Namespace}
 	plain := connect.WithAcceptCompression("gzip", nil, nil)
 	client.Access = berthv1connect.NewAccessServiceClient(httpClient, base, plain)
+	client.Namespaces = berthv1connect.NewNamespaceServiceClient(httpClient, base, plain)
 	client.Jobs = berthv1connect.NewJobServiceClient(httpClient, base, plain)
 	client.Images = berthv1connect.NewImageServiceClient(httpClient, base, plain)
 	client.Server = berthv1connect.NewServerServiceClient(httpClient, base, plain)

@@ -17,6 +17,7 @@ import (
 	"github.com/berth/berth/internal/api/nosana"
 	"github.com/berth/berth/internal/cli"
 	"github.com/berth/berth/internal/control/access"
+	"github.com/berth/berth/internal/control/audit"
 	"github.com/berth/berth/internal/control/authority"
 	"github.com/berth/berth/internal/control/endpoints"
 	"github.com/berth/berth/internal/control/files"
@@ -24,6 +25,7 @@ import (
 	"github.com/berth/berth/internal/control/images"
 	"github.com/berth/berth/internal/control/jobs"
 	"github.com/berth/berth/internal/control/ledger"
+	"github.com/berth/berth/internal/control/namespaces"
 	"github.com/berth/berth/internal/control/nodes"
 	"github.com/berth/berth/internal/control/pools"
 	"github.com/berth/berth/internal/control/secrets"
@@ -187,7 +189,10 @@ func (s *server) startControl(ctx context.Context) (err error) {
 	api.Endpoints = &endpoints.Service{Ledger: s.ledger, Store: s.store, Jobs: api.Jobs, Nodes: api.Nodes}
 	api.Secrets = &secrets.Service{Ledger: s.ledger}
 	api.Pools = &pools.Service{Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Describe: download.Describe}
-	api.Access = &access.Service{Ledger: s.ledger, Store: s.store, Now: time.Now}
+	api.Access = &access.Service{Ledger: s.ledger, Store: s.store, Authority: api.Authority, Now: time.Now}
+	api.Namespaces = &namespaces.Service{Ledger: s.ledger, Store: s.store, Access: api.Access, Jobs: api.Jobs}
+	api.Audit = audit.New(s.ledger, s.store, time.Now, s.config.AuditRetention)
+	s.background(func(ctx context.Context) error { return api.Audit.Run(ctx, s.log) })
 	api.IdleExit, api.Log = s.config.IdleExit, s.log
 	return nil
 }
@@ -241,7 +246,8 @@ func (s *server) startListeners(context.Context) error {
 		nodes := &remote.Server{Nodes: api.Nodes, Registrar: api.Registrar, Addresses: api.Registrar.Addresses, Log: s.log}
 		s.background(func(ctx context.Context) error {
 			return gateway.Serve(ctx, s.listeners.gateway, gateway.Config{
-				Endpoints: api.Endpoints, Access: api.Access, Domain: c.Domain, TLS: secure, API: public, Log: s.log,
+				Endpoints: api.Endpoints, Access: api.Access, Audit: api.Audit, Domain: c.Domain, TLS: secure, Log: s.log,
+				API: public, APITLS: api.Authority.AskingPrincipals(secure), Names: hostNames(api.Registrar.Addresses),
 				Link: &gateway.Link{Protocol: remote.Protocol, TLS: api.Authority.LinkTLS(), Serve: nodes.Serve},
 			})
 		})
@@ -249,7 +255,7 @@ func (s *server) startListeners(context.Context) error {
 	if nosanaListener != nil {
 		s.background(func(ctx context.Context) error {
 			return nosana.Serve(ctx, nosanaListener, nosana.Config{
-				Jobs: api.Jobs, Nodes: api.Nodes, Access: api.Access,
+				Jobs: api.Jobs, Nodes: api.Nodes, Access: api.Access, Audit: api.Audit,
 				Address: api.Process.NodeAddress, Version: version, Log: s.log,
 				OwnerKeys: c.NosanaOwnerKeys, AnyMessage: c.NosanaAnyMessage,
 			})

@@ -45,6 +45,7 @@ type ServerConfig struct {
 	IdleExit                       time.Duration
 	Advertise                      []string
 	NodeGrace, NodeCertificateLife time.Duration
+	AuditRetention                 time.Duration
 
 	GatewayAddress, Domain, TLSCert, TLSKey string
 	PublicPort                              int
@@ -121,6 +122,7 @@ func (c *ServerConfig) addFlags(f *pflag.FlagSet) {
 	f.StringSliceVar(&c.Advertise, "advertise", nil, "the `addresses`, as HOST or HOST:PORT, at which other machines reach --listen (default: this machine's)")
 	f.DurationVar(&c.NodeGrace, "node-grace", 5*time.Minute, "how long a node may be silent before its jobs count as lost")
 	f.DurationVar(&c.NodeCertificateLife, "node-certificate-life", 90*24*time.Hour, "how long a node's certificate lasts; it is renewed half-way")
+	f.DurationVar(&c.AuditRetention, "audit-retention", 90*24*time.Hour, "how long the records of the audit trail are kept")
 	f.DurationVar(&c.IdleExit, "idle-exit", 0, "exit after this long with nothing to do (default: never, or 30m in the background with no listener)")
 
 	f.StringVar(&c.GatewayAddress, "listen", "", "serve nodes and jobs' endpoints over TLS on this `address`, such as 127.0.0.1:8443")

@@ -8,82 +8,86 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/berth/berth/client"
 	berthv1 "github.com/berth/berth/gen/berth/v1"
 )
 
 func (a *app) tokenCommand() *cobra.Command {
-	return group("token", "Make, list and remove the tokens that open private endpoints and the node API",
+	return group("token", "Make, list and remove the tokens that open the API and private endpoints",
 		a.tokenCreateCommand(), a.tokenListCommand(), a.tokenRemoveCommand())
 }
 
 func (a *app) tokenCreateCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "create --role ROLE", Short: "Make a token and print it, this once", Args: argCount(0, 0)}
-	request, f := &berthv1.CreateTokenRequest{}, cmd.Flags()
-	f.StringVar(&request.Role, "role", "", "viewer, editor or admin")
-	f.StringVar(&request.Namespace, "namespace", "", "where the role holds (default: \"default\", or everywhere for an admin)")
-	f.StringVar(&request.Name, "name", "", "what the token is for, as `text` for the list")
-	lifetime := f.Duration("expires", 0, "how long it works, such as 24h (default: until it is removed)")
-	cmd.PreRunE = func(*cobra.Command, []string) error {
-		switch {
-		case request.GetRole() == "":
-			return errors.New("give the token a role: --role viewer, editor or admin")
-		case f.Changed("expires") && *lifetime <= 0:
-			return errors.New("--expires takes a duration above zero, such as 24h")
-		}
-		return nil
+	cmd := &cobra.Command{
+		Use:   "create --role ROLE | --principal NAME",
+		Short: "Make a token and print it, this once",
+		Example: `  berth token create --role editor --namespace team   # makes the namespace if need be
+  berth token create --role admin                     # an admin of the whole platform
+  berth token create --principal alice --expires 720h # with whatever roles alice has`,
+		Args: argCount(0, 0),
 	}
-	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
-		request.Lifetime = durationpb.New(*lifetime)
-		created, err := c.Tokens.CreateToken(ctx, request)
-		if err != nil {
-			return err
+	request, f := &berthv1.CreateTokenRequest{}, cmd.Flags()
+	f.StringVar(&request.Role, "role", "", "viewer, editor or admin; admin without --namespace is for the whole platform")
+	f.StringVar(&request.Principal, "principal", "", "the `name` of the principal whose token it is, in place of a role")
+	terms := addTermsFlags(cmd, "until it is removed")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if request.GetRole() == "" && request.GetPrincipal() == "" {
+			return errors.New("give the token a role: --role viewer, editor or admin; or with --principal, an owner")
 		}
-		_, err = fmt.Fprintln(a.Stdout, created.GetBearer())
-		return err
-	})
+		if f.Changed("namespace") {
+			request.Namespace = a.namespace
+		}
+		return a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
+			request.Name, request.Lifetime = terms.name, terms.lifetime.wire()
+			created, err := c.Tokens.CreateToken(ctx, request)
+			if err != nil {
+				return err
+			}
+			token := created.GetToken()
+			if token.GetRole() != "" && token.GetNamespace() == "" && a.namespace != "" {
+				a.console.say("this token is an admin of the whole platform; for one of namespace %s only, add --namespace %[1]s", a.namespace)
+			}
+			end := token.GetExpiresAt()
+			if end != nil && end.AsTime().Sub(token.GetCreatedAt().AsTime()) != time.Duration(terms.lifetime) {
+				a.console.say("this token expires with your own credential, at %s", end.AsTime().Format(time.RFC3339))
+			}
+			_, err = fmt.Fprintln(a.Stdout, created.GetBearer())
+			return err
+		})(cmd, args)
+	}
 	return cmd
 }
 
 type tokenView struct {
 	ID        string     `json:"id"`
 	Name      string     `json:"name"`
+	Principal string     `json:"principal"`
 	Role      string     `json:"role"`
 	Namespace string     `json:"namespace"`
 	CreatedAt *time.Time `json:"created_at"`
 	ExpiresAt *time.Time `json:"expires_at"`
 }
 
-func (v tokenView) expiry() string {
-	switch {
-	case v.ExpiresAt == nil:
-		return "never"
-	case v.ExpiresAt.Before(time.Now()):
-		return "expired"
-	}
-	return v.ExpiresAt.Format(time.RFC3339)
-}
-
 func (a *app) tokenListCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List tokens", Args: argCount(0, 0)}
 	asJSON := addOutputFlag(cmd)
 	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
-		list, err := c.Tokens.ListTokens(ctx, &berthv1.ListTokensRequest{})
-		if err != nil {
-			return err
-		}
 		views, rows := []tokenView{}, [][]string{{"ID", "NAME", "ROLE", "NAMESPACE", "CREATED", "EXPIRES"}}
-		for _, t := range list.GetTokens() {
-			view := tokenView{t.GetId(), t.GetName(), t.GetRole(), t.GetNamespace(), optionalTime(t.GetCreatedAt()), optionalTime(t.GetExpiresAt())}
-			views = append(views, view)
-			rows = append(rows, []string{view.ID, view.Name, view.Role, cmp.Or(view.Namespace, "(all)"), formatAge(view.CreatedAt), view.expiry()})
+		for page, err := range client.Pages(ctx, c.Tokens.ListTokens, &berthv1.ListTokensRequest{}) {
+			if err != nil {
+				return err
+			}
+			for _, t := range page.GetTokens() {
+				v := tokenView{t.GetId(), t.GetName(), t.GetPrincipal(), t.GetRole(), t.GetNamespace(), optionalTime(t.GetCreatedAt()), optionalTime(t.GetExpiresAt())}
+				role, namespace := v.Role, cmp.Or(v.Namespace, wholePlatform)
+				if role == "" {
+					role, namespace = "as "+v.Principal, ""
+				}
+				views, rows = append(views, v), append(rows, []string{v.ID, v.Name, role, namespace, formatAge(v.CreatedAt), formatExpiry(v.ExpiresAt)})
+			}
 		}
-		if *asJSON {
-			return writeJSON(a.Stdout, views)
-		}
-		return writeTable(a.Stdout, rows)
+		return writeView(a.Stdout, *asJSON, views, rows)
 	})
 	return cmd
 }

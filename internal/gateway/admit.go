@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"context"
 	"encoding/base64"
 	"errors"
 	"net/http"
@@ -9,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/internal/control/access"
+	"github.com/berth/berth/internal/control/audit"
 	"github.com/berth/berth/internal/model"
 )
 
@@ -62,17 +62,22 @@ func looksLikeToken(word string) bool {
 	return ours && strings.Contains(rest, "_")
 }
 
-// admit checks the caller of a private endpoint, and returns their token.
-func (g *gateway) admit(ctx context.Context, bearer, namespace string) (model.Token, error) {
+// admit checks the caller of a private endpoint. The audit trail does not get its name, which is secret.
+func (g *gateway) admit(r *http.Request, bearer, namespace string) (caller access.Caller, err error) {
 	if bearer == "" {
-		return model.Token{}, errNoToken
+		err = model.Refuse(access.ErrUnauthenticated, errors.New("no token"))
+	} else if caller, err = g.Access.Authenticate(r.Context(), bearer); err == nil {
+		err = caller.Need(model.RoleViewer, namespace)
 	}
-	token, err := g.Access.Authenticate(ctx, bearer)
+	answer := errInvalid
 	switch {
-	case errors.Is(err, access.ErrUnauthenticated):
-		err = errInvalid
-	case err == nil && !token.Allows(model.RoleViewer, namespace):
-		err = errNoRole
+	case bearer == "":
+		answer = errNoToken
+	case errors.Is(err, model.ErrDenied):
+		answer = errNoRole
+	case !errors.Is(err, access.ErrUnauthenticated):
+		return caller, err
 	}
-	return token, err
+	g.Audit.Refuse(audit.Record(caller, r.RemoteAddr, "OpenEndpoint", namespace), err)
+	return caller, answer
 }

@@ -11,9 +11,12 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/berth/berth/internal/control/access"
+	"github.com/berth/berth/internal/control/audit"
 	"github.com/berth/berth/internal/control/endpoints"
 	"github.com/berth/berth/internal/model"
 )
@@ -36,14 +39,16 @@ type Endpoints interface {
 
 // Access is what the gateway needs of an access.Service.
 type Access interface {
-	Authenticate(ctx context.Context, bearer string) (model.Token, error)
-	While(ctx context.Context, token model.Token) (context.Context, context.CancelFunc)
+	Authenticate(ctx context.Context, bearer string) (access.Caller, error)
+	While(ctx context.Context, caller access.Caller, role model.Role, namespace string) (context.Context, context.CancelFunc)
 }
 
 // Config is what the gateway serves from.
 type Config struct {
 	Endpoints Endpoints
 	Access    Access
+	// Audit is told who is turned away from private endpoints.
+	Audit *audit.Trail
 	// Domain, in lower case, has the endpoints directly below it.
 	Domain string
 	TLS    *tls.Config
@@ -51,7 +56,12 @@ type Config struct {
 	Link *Link
 	// API, if set, takes the calls of Berth's own protocol to any name that is no endpoint's.
 	API http.Handler
-	Log *slog.Logger
+	// APITLS, if set, takes the place of TLS for Names, and for all that are not below Domain.
+	// It may ask for a client's certificate, which must not trouble the visitors of endpoints.
+	APITLS *tls.Config
+	// Names are the server's own.
+	Names []string
+	Log   *slog.Logger
 }
 
 // Serve takes a plain TCP listener, and returns nil once the context has ended.
@@ -67,6 +77,9 @@ func Serve(ctx context.Context, listener net.Listener, c Config) error {
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
 		ErrorLog:          log.New(serverLog{c.Log}, "", 0),
+	}
+	if c.APITLS != nil {
+		server.TLSConfig.GetConfigForClient = g.apiHandshake()
 	}
 	if c.Link != nil {
 		c.Link.attach(ctx, server)
@@ -114,9 +127,9 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		g.API.ServeHTTP(w, r)
 		return
 	}
-	var token model.Token
+	var caller access.Caller
 	if bearer := takeToken(r.Header); err == nil && status.Private {
-		token, err = g.admit(r.Context(), bearer, status.Namespace)
+		caller, err = g.admit(r, bearer, status.Namespace)
 	}
 	switch {
 	case errors.Is(err, model.ErrNotFound):
@@ -133,11 +146,23 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case status.State != endpoints.Serving:
 		refuse(w, r, state(status.State), status.Reason)
 	case status.Private:
-		valid, release := g.Access.While(r.Context(), token)
+		valid, release := g.Access.While(r.Context(), caller, model.RoleViewer, status.Namespace)
 		defer release()
 		g.proxy.serve(valid, w, r, status)
 	default:
 		g.proxy.serve(r.Context(), w, r, status)
+	}
+}
+
+func (g *gateway) apiHandshake() func(*tls.ClientHelloInfo) (*tls.Config, error) {
+	config := g.APITLS.Clone()
+	config.NextProtos = []string{"h2", "http/1.1"}
+	return func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		name := strings.ToLower(hello.ServerName)
+		if strings.HasSuffix(name, g.suffix) && !slices.Contains(g.Names, name) {
+			return nil, nil
+		}
+		return config, nil
 	}
 }
 

@@ -125,19 +125,19 @@ func (r *rig) Dial(context.Context, endpoints.Upstream) (net.Conn, error) {
 	return net.Dial("tcp", r.task.Listener.Addr().String())
 }
 
-func (r *rig) Authenticate(_ context.Context, bearer string) (model.Token, error) {
+func (r *rig) Authenticate(_ context.Context, bearer string) (access.Caller, error) {
 	switch bearer {
 	case viewerToken:
-		return model.Token{Role: model.RoleViewer, Namespace: "ours"}, nil
+		return access.Caller{Roles: model.Roles{"ours": model.RoleViewer}}, nil
 	case strangerToken:
-		return model.Token{Role: model.RoleAdmin, Namespace: "theirs"}, nil
+		return access.Caller{Roles: model.Roles{"theirs": model.RoleAdmin}}, nil
 	case unreadToken:
-		return model.Token{}, errors.New("the disk is gone")
+		return access.Caller{}, errors.New("the disk is gone")
 	}
-	return model.Token{}, access.ErrUnauthenticated
+	return access.Caller{}, access.ErrUnauthenticated
 }
 
-func (r *rig) While(ctx context.Context, _ model.Token) (context.Context, context.CancelFunc) {
+func (r *rig) While(ctx context.Context, _ access.Caller, _ model.Role, _ string) (context.Context, context.CancelFunc) {
 	return context.WithCancel(ctx)
 }
 

@@ -19,9 +19,13 @@ type Link struct {
 func (l Link) attach(ctx context.Context, server *http.Server) {
 	config := l.TLS.Clone()
 	config.NextProtos = []string{l.Protocol}
+	others := server.TLSConfig.GetConfigForClient
 	server.TLSConfig.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		if slices.Contains(hello.SupportedProtos, l.Protocol) {
 			return config, nil
+		}
+		if others != nil {
+			return others(hello)
 		}
 		return nil, nil
 	}

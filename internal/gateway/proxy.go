@@ -20,6 +20,7 @@ import (
 
 	"github.com/berth/berth/internal/control/access"
 	"github.com/berth/berth/internal/control/endpoints"
+	"github.com/berth/berth/internal/model"
 )
 
 const (
@@ -142,6 +143,8 @@ func fail(w http.ResponseWriter, r *http.Request, err error) {
 	switch dial, undialled := errors.AsType[dialError](err); {
 	case errors.Is(context.Cause(r.Context()), access.ErrUnauthenticated):
 		refuse(w, r, unauthenticated, errInvalid.Error())
+	case errors.Is(context.Cause(r.Context()), model.ErrDenied):
+		refuse(w, r, forbidden, errNoRole.Error())
 	case !undialled:
 		refuse(w, r, broken, "the op took the connection but gave no HTTP/1 reply; `berth job logs` may say why, and `berth job forward` carries other protocols")
 	case !errors.Is(dial.error, syscall.ECONNREFUSED):

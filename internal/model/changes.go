@@ -17,7 +17,10 @@ type Changes struct {
 	Receipts       []Receipt
 	Routes         []Route
 	Pools          []Pool
-	Tokens         []Token
+	Principals     []Principal
+	Credentials    []PrincipalCredential
+	Audit          []AuditRecord
+	AuditTrims     []AuditTrim
 	JoinTokens     []JoinToken
 	Namespaces     []Namespace
 	QuotaRefusals  []QuotaRefusal
@@ -30,8 +33,9 @@ type Changes struct {
 	// DeletedImports must not be imported again by the same changes.
 	DeletedImports []ImageKey
 	// DeletedJobs go with their plans, allocations, routes and events.
-	DeletedJobs   []string
-	DeletedTokens []string
+	DeletedJobs []string
+	// DeletedPrincipals go with their credentials.
+	DeletedPrincipals []string
 	// DeletedNodes must have no allocation that is not released.
 	DeletedNodes      []string
 	DeletedJoinTokens []string
@@ -77,14 +81,17 @@ func (c *Changes) Append(o Changes) {
 	c.Pools = append(c.Pools, o.Pools...)
 	c.PoolSettings = append(c.PoolSettings, o.PoolSettings...)
 	c.VolumeHomes = append(c.VolumeHomes, o.VolumeHomes...)
-	c.Tokens = append(c.Tokens, o.Tokens...)
+	c.Principals = append(c.Principals, o.Principals...)
+	c.Credentials = append(c.Credentials, o.Credentials...)
+	c.Audit = append(c.Audit, o.Audit...)
+	c.AuditTrims = append(c.AuditTrims, o.AuditTrims...)
 	c.Namespaces = append(c.Namespaces, o.Namespaces...)
 	c.QuotaRefusals = append(c.QuotaRefusals, o.QuotaRefusals...)
 	c.RefusalTrims = append(c.RefusalTrims, o.RefusalTrims...)
 	c.JoinTokens = append(c.JoinTokens, o.JoinTokens...)
 	c.DeletedNodes = append(c.DeletedNodes, o.DeletedNodes...)
 	c.DeletedJoinTokens = append(c.DeletedJoinTokens, o.DeletedJoinTokens...)
-	c.DeletedTokens = append(c.DeletedTokens, o.DeletedTokens...)
+	c.DeletedPrincipals = append(c.DeletedPrincipals, o.DeletedPrincipals...)
 	c.DeletedJobs = append(c.DeletedJobs, o.DeletedJobs...)
 }
 
@@ -94,7 +101,7 @@ func (c *Changes) Empty() bool {
 		len(c.DeletedJobs) == 0 &&
 		len(c.DeletedJoinTokens) == 0 &&
 		len(c.DeletedNodes) == 0 &&
-		len(c.DeletedTokens) == 0 &&
+		len(c.DeletedPrincipals) == 0 &&
 		len(c.Events) == 0 &&
 		len(c.Imports) == 0 &&
 		len(c.DeletedImports) == 0 &&
@@ -113,5 +120,5 @@ func (c *Changes) Empty() bool {
 		len(c.Secrets) == 0 &&
 		len(c.DeletedSecrets) == 0 &&
 		len(c.Tasks) == 0 &&
-		len(c.Tokens) == 0
+		len(c.Principals)+len(c.Credentials)+len(c.Audit)+len(c.AuditTrims) == 0
 }

@@ -37,14 +37,7 @@ func (s *Store) write(ctx context.Context, w *writer, c model.Changes, revision 
 			pool.Name, s.seal("pool/"+pool.Name, []byte(encode(w, pool))))
 	}
 	writeScheduling(ctx, w, c)
-	for _, token := range c.Tokens {
-		w.exec(ctx, `INSERT INTO tokens (id, record) VALUES ($1, $2)
-			ON CONFLICT (id) DO UPDATE SET record = excluded.record`,
-			token.ID, encode(w, token))
-	}
-	for _, id := range c.DeletedTokens {
-		w.exec(ctx, `DELETE FROM tokens WHERE id = $1`, id)
-	}
+	writeAccess(ctx, w, c)
 	for _, namespace := range c.Namespaces {
 		w.exec(ctx, `INSERT INTO namespaces (name, record) VALUES ($1, $2)
 			ON CONFLICT (name) DO UPDATE SET record = excluded.record`,

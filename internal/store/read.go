@@ -71,16 +71,6 @@ func (s *Store) Pool(ctx context.Context, name string) (model.Pool, error) {
 	return unsealed[model.Pool](ctx, s, "pool/"+name, `SELECT sealed FROM pools WHERE name = $1`, name)
 }
 
-// Token returns a token's record, or model.ErrNotFound.
-func (s *Store) Token(ctx context.Context, id string) (model.Token, error) {
-	return only(records[model.Token](ctx, s, `SELECT record FROM tokens WHERE id = $1`, id))
-}
-
-// Tokens returns the records of all tokens.
-func (s *Store) Tokens(ctx context.Context) ([]model.Token, error) {
-	return records[model.Token](ctx, s, `SELECT record FROM tokens ORDER BY id`)
-}
-
 // Tasks returns the tasks of an allocation that changed after a revision, and
 // the revision to pass next time.
 func (s *Store) Tasks(ctx context.Context, allocation string, after int64) ([]model.TaskState, int64, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/berth/berth/internal/control/access"
+	"github.com/berth/berth/internal/control/audit"
 	"github.com/berth/berth/internal/control/jobs"
 )
 
@@ -16,6 +17,9 @@ type call struct {
 	namespace string
 	// named says that the request gave the namespace.
 	named bool
+	audit *audit.Entry
+	// failure is what the handler has returned.
+	failure error
 }
 
 type callKey struct{}

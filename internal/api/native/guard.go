@@ -2,20 +2,26 @@ package native
 
 import (
 	"cmp"
+	"context"
 	"errors"
-	"fmt"
 	"net/http"
+	"path"
 	"strings"
+	"time"
 
 	"connectrpc.com/connect"
 
 	"github.com/berth/berth/internal/control/access"
+	"github.com/berth/berth/internal/control/audit"
 	"github.com/berth/berth/internal/model"
 )
 
+// partingTime is how long a call that has lost its right may take to say so.
+const partingTime = time.Second
+
 // A guard lets through what the rules allow, before any of a request's body is read.
 type guard struct {
-	access   *access.Service
+	Config
 	identify func(*http.Request) (access.Caller, error)
 	rules    map[string]rule
 	errors   *connect.ErrorWriter
@@ -23,46 +29,85 @@ type guard struct {
 }
 
 func newGuard(c Config, identify func(*http.Request) (access.Caller, error)) *guard {
-	return &guard{access: c.Access, identify: identify, rules: rules(), errors: connect.NewErrorWriter(), next: newHandler(c)}
+	return &guard{Config: c, identify: identify, rules: rules(), errors: connect.NewErrorWriter(), next: newHandler(c)}
 }
 
-// Handler serves the protocol to callers that present a credential. It must be behind TLS.
+// Handler serves the protocol to callers that present a token, or else a certificate.
+// It must be behind TLS.
 func Handler(c Config) http.Handler {
 	return newGuard(c, func(r *http.Request) (access.Caller, error) {
 		scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-		if !strings.EqualFold(scheme, "Bearer") {
-			return access.Caller{}, model.Refuse(access.ErrUnauthenticated, errors.New("send a token from `berth token create` as a bearer"))
+		switch {
+		case strings.EqualFold(scheme, "Bearer"):
+			return c.Access.Authenticate(r.Context(), strings.TrimSpace(bearer))
+		case r.TLS != nil && len(r.TLS.PeerCertificates) > 0:
+			return c.Access.AuthenticateKey(r.Context(), model.CredentialCertificate, access.Fingerprint(r.TLS.PeerCertificates[0].Raw))
 		}
-		t, err := c.Access.Authenticate(r.Context(), strings.TrimSpace(bearer))
-		return access.Caller{Name: cmp.Or(t.Name, t.ID), Credential: t.ID, ExpiresAt: t.ExpiresAt, Roles: model.Roles{t.Namespace: t.Role}}, err
+		return access.Caller{}, model.Refuse(access.ErrUnauthenticated,
+			errors.New("the call has no credential; send a token from `berth token create` as a bearer, or a client certificate"))
 	})
 }
 
 func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	rule, known := g.rules[r.URL.Path]
 	caller, err := g.identify(r)
 	c := &call{caller: caller, namespace: cmp.Or(r.Header.Get(namespaceHeader), caller.Home()), named: r.Header.Get(namespaceHeader) != ""}
-	if err == nil {
-		err = g.permit(c, g.rules[r.URL.Path])
+	if err = cmp.Or(err, model.CheckName("namespace", c.namespace)); err == nil && !known {
+		err = connect.NewError(connect.CodeUnimplemented, errors.New("this server has no such method; it may be older than the client"))
+	}
+	role, namespace := rule.audience.needs(c.namespace)
+	record := audit.Record(caller, r.RemoteAddr, "(unknown method)", namespace)
+	if known {
+		record.Action = path.Base(r.URL.Path)
+	}
+	if err == nil && role != "" {
+		err = caller.Need(role, namespace)
+	}
+	// Anybody else has a role there, so it exists.
+	if err == nil && namespace != model.Platform && caller.Platform() && !rule.founding {
+		err = g.Namespaces.Check(r.Context(), namespace)
 	}
 	if err != nil {
+		if errors.Is(err, access.ErrUnauthenticated) || errors.Is(err, model.ErrDenied) {
+			g.Audit.Refuse(record, err)
+		}
 		_ = g.errors.Write(w, r, withCode(r.Context(), err)) // the caller has gone
 		return
 	}
-	g.next.ServeHTTP(w, r.WithContext(withCall(r.Context(), c)))
+
+	ctx, release := g.Access.While(r.Context(), caller, role, namespace)
+	defer release()
+	if caller.Credential != "" {
+		defer cutOffOnRevocation(ctx, w, r)()
+	}
+	ctx, c.audit = g.Audit.Begin(ctx, record, rule.audited)
+	c.failure = model.ErrInvalid // unless the request gets as far as its handler
+	defer func() { c.audit.End(c.failure) }()
+	g.next.ServeHTTP(w, r.WithContext(withCall(ctx, c)))
 }
 
-func (g *guard) permit(c *call, r rule) error {
-	if err := model.CheckName("namespace", c.namespace); err != nil {
-		return err
+// cutOffOnRevocation frees a handler that waits for its caller to send or to read, which
+// the end of its context does not. The function that it returns must be called after the handler.
+func cutOffOnRevocation(ctx context.Context, w http.ResponseWriter, r *http.Request) (finish func()) {
+	returned, done := make(chan struct{}), make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		defer close(done)
+		if access.Revoked(ctx) == nil {
+			return
+		}
+		connection := http.NewResponseController(w)
+		if r.ProtoMajor > 1 { // over HTTP/1 it would spoil the connection for the next call
+			_ = connection.SetReadDeadline(time.Now())
+		}
+		select {
+		case <-returned:
+		case <-time.After(partingTime):
+			_, _ = connection.SetReadDeadline(time.Now()), connection.SetWriteDeadline(time.Now())
+		}
+	})
+	return func() {
+		if close(returned); !stop() {
+			<-done
+		}
 	}
-	role := map[audience]model.Role{viewers: model.RoleViewer, editors: model.RoleEditor, admins: model.RoleAdmin}[r.audience]
-	switch {
-	case r.audience == anyone, r.audience == platform && c.caller.Platform(), c.caller.Allows(role, c.namespace):
-		return nil
-	case r.audience == 0:
-		return connect.NewError(connect.CodeUnimplemented, errors.New("this server has no such method"))
-	case r.audience == platform:
-		return model.Refuse(model.ErrDenied, errors.New("only a platform admin may do that"))
-	}
-	return model.Refuse(model.ErrDenied, fmt.Errorf("that needs the role %s in namespace %s", role, c.namespace))
 }

@@ -15,12 +15,14 @@ import (
 	berthv1 "github.com/berth/berth/gen/berth/v1"
 	"github.com/berth/berth/gen/berth/v1/berthv1connect"
 	"github.com/berth/berth/internal/control/access"
+	"github.com/berth/berth/internal/control/audit"
 	"github.com/berth/berth/internal/control/authority"
 	"github.com/berth/berth/internal/control/backup"
 	"github.com/berth/berth/internal/control/endpoints"
 	"github.com/berth/berth/internal/control/files"
 	"github.com/berth/berth/internal/control/images"
 	"github.com/berth/berth/internal/control/jobs"
+	"github.com/berth/berth/internal/control/namespaces"
 	"github.com/berth/berth/internal/control/nodes"
 	"github.com/berth/berth/internal/control/pools"
 	"github.com/berth/berth/internal/control/secrets"
@@ -34,19 +36,21 @@ const maxRequest = 2 * jobspec.MaxSize
 
 // Config is what the protocol is served from.
 type Config struct {
-	Jobs      *jobs.Service
-	Nodes     *nodes.Registry
-	Registrar *nodes.Registrar
-	Endpoints *endpoints.Service
-	Files     *files.Service
-	Images    *images.Service
-	Secrets   *secrets.Service
-	Space     *space.Surveyor
-	Pools     *pools.Service
-	Access    *access.Service
-	Authority *authority.Authority
-	Backups   *backup.Source
-	Process   Process
+	Jobs       *jobs.Service
+	Nodes      *nodes.Registry
+	Registrar  *nodes.Registrar
+	Endpoints  *endpoints.Service
+	Files      *files.Service
+	Images     *images.Service
+	Secrets    *secrets.Service
+	Space      *space.Surveyor
+	Pools      *pools.Service
+	Access     *access.Service
+	Authority  *authority.Authority
+	Backups    *backup.Source
+	Process    Process
+	Namespaces *namespaces.Service
+	Audit      *audit.Trail
 	// IdleExit, unless zero, makes Serve return when there has been no call and no
 	// job for at least so long.
 	IdleExit time.Duration
@@ -71,11 +75,12 @@ type Process struct {
 func newHandler(c Config) http.Handler {
 	options := connect.WithHandlerOptions(
 		connect.WithReadMaxBytes(maxRequest),
-		connect.WithInterceptors(errorCodes{}),
+		connect.WithInterceptors(errorCodes{}, recorder{}),
 		connect.WithCompression("gzip", nil, nil), // on a socket it only costs time
 	)
 	mux := http.NewServeMux()
-	mux.Handle(berthv1connect.NewAccessServiceHandler(accessService{c.Access}, options))
+	mux.Handle(berthv1connect.NewAccessServiceHandler(accessService{c.Access, c.Audit}, options))
+	mux.Handle(berthv1connect.NewNamespaceServiceHandler(namespaceService{c.Namespaces}, options))
 	mux.Handle(berthv1connect.NewJobServiceHandler(jobService{c.Jobs}, options))
 	mux.Handle(berthv1connect.NewImageServiceHandler(imageService{c.Images}, options))
 	mux.Handle(berthv1connect.NewServerServiceHandler(serverService{c.Space, c.Nodes, c.Authority, c.Process, c.Backups}, options))
@@ -113,7 +118,7 @@ func withCode(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
-	if errors.Is(ctx.Err(), context.Canceled) {
+	if errors.Is(ctx.Err(), context.Canceled) && access.Revoked(ctx) == nil {
 		// If the caller is still there to read this, the server is on its way out.
 		return connect.NewError(connect.CodeUnavailable, errors.New("the server is stopping"))
 	}

@@ -2,6 +2,7 @@ package native
 
 import (
 	v1 "github.com/berth/berth/gen/berth/v1/berthv1connect"
+	"github.com/berth/berth/internal/model"
 )
 
 // An audience is who may call a method.
@@ -18,11 +19,29 @@ const (
 	platform
 )
 
+// needs returns the role that a call about a namespace asks for, if any, and where.
+func (a audience) needs(namespace string) (model.Role, string) {
+	switch a {
+	case anyone:
+		return "", model.Platform
+	case viewers:
+		return model.RoleViewer, namespace
+	case editors:
+		return model.RoleEditor, namespace
+	case admins:
+		return model.RoleAdmin, namespace
+	default:
+		return model.RoleAdmin, model.Platform
+	}
+}
+
 // A rule opens a method to an audience.
 type rule struct {
 	audience audience
 	// audited calls leave a record even when they are allowed.
 	audited bool
+	// founding calls may be about a namespace that does not exist yet.
+	founding bool
 }
 
 func reads(a audience) rule   { return rule{audience: a} }
@@ -31,7 +50,28 @@ func changes(a audience) rule { return rule{audience: a, audited: true} }
 // rules returns who may call each method. One that is not here is denied to all.
 func rules() map[string]rule {
 	return map[string]rule{
-		v1.AccessServiceWhoAmIProcedure: reads(anyone),
+		v1.AccessServiceWhoAmIProcedure:            reads(anyone),
+		v1.AccessServiceCreatePrincipalProcedure:   changes(platform),
+		v1.AccessServiceListPrincipalsProcedure:    reads(anyone),
+		v1.AccessServiceGetPrincipalProcedure:      reads(anyone),
+		v1.AccessServiceUpdatePrincipalProcedure:   changes(platform),
+		v1.AccessServiceRemovePrincipalProcedure:   changes(platform),
+		v1.AccessServiceCreateCertificateProcedure: changes(platform),
+		v1.AccessServiceAddSshKeyProcedure:         changes(platform),
+		v1.AccessServiceListCredentialsProcedure:   reads(anyone),
+		v1.AccessServiceRevokeCredentialProcedure:  changes(anyone),
+		v1.AccessServiceGrantRoleProcedure:         changes(admins),
+		v1.AccessServiceRevokeRoleProcedure:        changes(admins),
+		v1.AccessServiceListBindingsProcedure:      reads(admins),
+		v1.AccessServiceListAuditRecordsProcedure:  reads(admins),
+
+		v1.NamespaceServiceCreateNamespaceProcedure: changes(platform),
+		v1.NamespaceServiceListNamespacesProcedure:  reads(anyone),
+		v1.NamespaceServiceGetNamespaceProcedure:    reads(anyone),
+		v1.NamespaceServiceUpdateGrantsProcedure:    changes(platform),
+		v1.NamespaceServiceDeleteNamespaceProcedure: changes(platform),
+		v1.NamespaceServiceUpdateQuotaProcedure:     changes(platform),
+		v1.NamespaceServiceListQuotaEventsProcedure: reads(anyone),
 
 		v1.EndpointServiceFindPortProcedure: reads(editors),
 		v1.EndpointServiceForwardProcedure:  changes(editors),
@@ -98,8 +138,8 @@ func rules() map[string]rule {
 		v1.ServerServiceGetDiskUsageProcedure: reads(platform),
 		v1.ServerServiceStopServerProcedure:   changes(platform),
 
-		v1.TokenServiceCreateTokenProcedure: changes(platform),
-		v1.TokenServiceListTokensProcedure:  reads(platform),
-		v1.TokenServiceRemoveTokenProcedure: changes(platform),
+		v1.TokenServiceCreateTokenProcedure: {audience: admins, audited: true, founding: true},
+		v1.TokenServiceListTokensProcedure:  reads(anyone),
+		v1.TokenServiceRemoveTokenProcedure: changes(anyone),
 	}
 }

@@ -3,69 +3,78 @@ package nosana
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
 	"github.com/berth/berth/internal/control/access"
+	"github.com/berth/berth/internal/control/audit"
 	"github.com/berth/berth/internal/model"
 )
 
 // maxStampAge bounds the age of a signed header's time.
 const maxStampAge = 300 * time.Second
 
-var (
-	errForbidden  = errors.New("forbidden")
-	errUnknownJob = errors.New("unknown job")
-)
+var errUnknownJob = errors.New("unknown job")
 
 // A claim is a caller's wish to act on a job, which it names by its whole id.
 type claim struct {
 	header, job string
 	role        model.Role
+	// from is the caller's address, and action the route, for the audit trail.
+	from, action string
 	// patient lets a signed header's time be as old as the job's time limit.
 	patient bool
 }
 
-// admit checks a claim, and tells a stranger nothing of the job. The context that
-// it returns also ends when the caller's token does.
-func (a *api) admit(ctx context.Context, c claim) (context.Context, context.CancelFunc, error) {
-	token, err := a.identify(ctx, c)
+// admit checks a claim, and tells nothing of the job to a caller without a role in its
+// namespace. The context that it returns also ends when the caller's right does, and
+// done must be told how the call went.
+func (a *api) admit(ctx context.Context, c claim) (_ context.Context, done func(error), err error) {
+	caller, err := a.identify(ctx, c)
+	record := audit.Record(caller, c.from, "nosana "+c.action, model.Platform)
 	if err != nil {
+		a.Audit.Refuse(record, err)
 		return nil, nil, err
 	}
+	unknown := model.Refuse(model.ErrNotFound, model.Refuse(errUnknownJob, errors.New("there is no such job; give a whole id from `berth job ls`")))
 	job, err := a.Jobs.Find(ctx, c.job)
 	switch {
 	case errors.Is(err, model.ErrNotFound), errors.Is(err, model.ErrInvalid), err == nil && job.ID != c.job:
-		unknown := model.Refuse(errUnknownJob, errors.New("there is no such job; give a whole id from `berth job ls`"))
-		return nil, nil, model.Refuse(model.ErrNotFound, unknown)
+		return nil, nil, unknown
 	case err != nil:
 		return nil, nil, err
-	case !token.Allows(c.role, job.Namespace):
-		return nil, nil, model.Refuse(errForbidden, fmt.Errorf("this needs the role %s in the job's namespace; see `berth token create --help`", c.role))
-	case token.ID == "":
-		return ctx, func() {}, nil
 	}
-	ctx, done := a.Access.While(ctx, token)
-	return ctx, done, nil
+	record.Namespace, record.Subject = job.Namespace, job.ID
+	if err := caller.Need(c.role, job.Namespace); err != nil {
+		if a.Audit.Refuse(record, err); !caller.Allows(model.RoleViewer, job.Namespace) {
+			err = unknown
+		}
+		return nil, nil, err
+	}
+	ctx, entry := a.Audit.Begin(ctx, record, c.role != model.RoleViewer)
+	ctx, release := a.Access.While(ctx, caller, c.role, job.Namespace)
+	return ctx, func(err error) {
+		entry.End(err)
+		release()
+	}, nil
 }
 
-// identify returns the caller's token. A registered key counts as one without an id.
-func (a *api) identify(ctx context.Context, c claim) (model.Token, error) {
+// identify returns the holder of a token, or an editor for a registered key.
+func (a *api) identify(ctx context.Context, c claim) (access.Caller, error) {
 	header := strings.TrimSpace(c.header)
 	if !strings.Contains(header, ":") {
 		if scheme, bearer, _ := strings.Cut(header, " "); strings.EqualFold(scheme, "Bearer") {
 			header = strings.TrimSpace(bearer)
 		}
 		if header == "" {
-			return model.Token{}, model.Refuse(access.ErrUnauthenticated, errors.New("send a token from `berth token create`"))
+			return access.Caller{}, model.Refuse(access.ErrUnauthenticated, errors.New("send a token from `berth token create`"))
 		}
 		return a.Access.Authenticate(ctx, header)
 	}
 	if err := a.checkSigned(ctx, c); err != nil {
-		return model.Token{}, model.Refuse(access.ErrUnauthenticated, err)
+		return access.Caller{}, model.Refuse(access.ErrUnauthenticated, err)
 	}
-	return model.Token{Role: model.RoleEditor, Namespace: model.DefaultNamespace}, nil
+	return access.Caller{Name: "(nosana-owner-key)", Roles: model.Roles{model.DefaultNamespace: model.RoleEditor}}, nil
 }
 
 func (a *api) checkSigned(ctx context.Context, c claim) error {

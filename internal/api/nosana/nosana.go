@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/control/access"
+	"github.com/berth/berth/internal/control/audit"
 	"github.com/berth/berth/internal/control/jobs"
 	"github.com/berth/berth/internal/control/nodes"
 )
@@ -35,6 +36,7 @@ type Config struct {
 	Jobs   *jobs.Service
 	Nodes  *nodes.Registry
 	Access *access.Service
+	Audit  *audit.Trail
 	// Address is the node's public key, in base58.
 	Address string
 	Version string

@@ -91,7 +91,7 @@ func (s *server) submit(timeout time.Duration) string {
 
 func (s *server) token(role model.Role, namespace string) string {
 	s.Helper()
-	_, bearer, err := s.Access.Create(s.Context(), access.Request{Role: role, Namespace: namespace})
+	_, bearer, err := s.Access.CreateToken(s.Context(), access.Local(), access.TokenRequest{Role: role, Namespace: namespace})
 	s.must(err)
 	return string(bearer)
 }
@@ -247,7 +247,7 @@ func TestStreamsEndWithTheirToken(t *testing.T) {
 	id, viewer := s.submit(0), s.token(model.RoleViewer, "")
 	events, conn := s.open("GET /job/"+id+"/info", viewer), s.subscribed(viewer, id)
 	defer events.Body.Close()
-	_, err := s.Access.Remove(t.Context(), viewer)
+	err := s.Access.Revoke(t.Context(), access.Local(), viewer)
 	s.must(err)
 	if got := s.closeCode(conn); got != 3000 {
 		t.Errorf("the socket closed with %d", got)

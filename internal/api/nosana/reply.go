@@ -22,7 +22,9 @@ const (
 // A reply sends each write at once, and gives up on a caller that has stopped reading.
 type reply struct {
 	http.ResponseWriter
-	begun bool
+	// failure is one that the route has answered by itself.
+	failure error
+	begun   bool
 }
 
 func (r *reply) Write(data []byte) (int, error) {
@@ -81,7 +83,7 @@ func (a *api) explain(ctx context.Context, err error) (status int, text string) 
 	switch {
 	case errors.Is(err, access.ErrUnauthenticated):
 		return http.StatusUnauthorized, "Unauthorized Request: " + err.Error()
-	case errors.Is(err, errForbidden):
+	case errors.Is(err, model.ErrDenied):
 		return http.StatusForbidden, err.Error()
 	case errors.Is(err, model.ErrNotFound), errors.Is(err, model.ErrInvalid), errors.Is(err, model.ErrConflict):
 		return http.StatusBadRequest, err.Error()

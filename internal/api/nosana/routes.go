@@ -1,6 +1,7 @@
 package nosana
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -60,15 +61,18 @@ func (a *api) guard(role model.Role, serve jobRoute) func(*reply, *http.Request)
 			return w.text(http.StatusMethodNotAllowed, "")
 		}
 		id := r.PathValue("id")
-		ctx, done, err := a.admit(r.Context(), claim{header: r.Header.Get("Authorization"), job: id, role: role, patient: true})
+		ctx, done, err := a.admit(r.Context(), claim{
+			header: r.Header.Get("Authorization"), job: id, role: role, from: r.RemoteAddr, action: r.Pattern, patient: true,
+		})
 		if errors.Is(err, errUnknownJob) && r.Pattern == infoPattern {
 			return w.text(http.StatusNotFound, err.Error())
 		}
 		if err != nil {
 			return err
 		}
-		defer done()
-		return causeOf(ctx, serve(w, r.WithContext(ctx), id))
+		defer func() { done(cmp.Or(err, w.failure)) }()
+		err = causeOf(ctx, serve(w, r.WithContext(ctx), id))
+		return err
 	}
 }
 
@@ -86,6 +90,7 @@ func (a *api) definition(w *reply, r *http.Request, id string) error {
 
 func (a *api) supply(w *reply, r *http.Request, id string) error {
 	tooLarge := func() error {
+		w.failure = model.ErrInvalid
 		return w.text(http.StatusRequestEntityTooLarge, "a definition has at most "+model.FormatBytes(jobspec.MaxSize))
 	}
 	if r.ContentLength > jobspec.MaxSize {
@@ -154,6 +159,7 @@ func (a *api) progress(choose func(operations, *http.Request) progressByOp) jobR
 func (a *api) order(verb model.Verb, done string) jobRoute {
 	return func(w *reply, r *http.Request, id string) error {
 		if _, err := a.Jobs.Order(r.Context(), id, verb, jobs.Target{Group: r.PathValue("group"), Task: r.PathValue("op")}); err != nil {
+			w.failure = err
 			_, text := a.explain(r.Context(), causeOf(r.Context(), err))
 			return writeJSON(w, http.StatusInternalServerError, map[string]string{"error": text})
 		}

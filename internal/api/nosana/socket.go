@@ -53,6 +53,7 @@ var errPeerGone = closing{websocket.StatusGoingAway, "the connection is lost"}
 type socket struct {
 	*api
 	conn *websocket.Conn
+	from string
 }
 
 func (a *api) serveSocket(w http.ResponseWriter, r *http.Request) {
@@ -63,7 +64,7 @@ func (a *api) serveSocket(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		return // Accept has answered
 	}
-	s := socket{a, conn}
+	s := socket{a, conn, r.RemoteAddr}
 	ctx, cancel := context.WithCancel(r.Context())
 	var running sync.WaitGroup
 	end := s.closingFor(ctx, s.serve(ctx, &running))
@@ -159,12 +160,13 @@ func (s socket) subscribe(ctx context.Context, message []byte) error {
 	if !known {
 		return closing{closeUnknownPath, "the path must be /flog, /log or /status"}
 	}
-	ctx, done, err := s.admit(ctx, claim{header: sub.Header, job: sub.Body.Job, role: model.RoleViewer})
+	ctx, done, err := s.admit(ctx, claim{header: sub.Header, job: sub.Body.Job, role: model.RoleViewer, from: s.from, action: "socket " + sub.Path})
 	if err != nil {
 		return err
 	}
-	defer done()
-	return causeOf(ctx, stream(ctx, sub))
+	defer func() { done(err) }()
+	err = causeOf(ctx, stream(ctx, sub))
+	return err
 }
 
 func (s socket) closingFor(ctx context.Context, err error) closing {

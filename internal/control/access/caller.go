@@ -1,6 +1,7 @@
 package access
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/berth/berth/internal/model"
@@ -17,9 +18,11 @@ type Caller struct {
 	Roles      model.Roles
 }
 
+const localName = "local"
+
 // Local returns whoever can open the server's Unix socket.
 func Local() Caller {
-	return Caller{Name: "local", Roles: model.Roles{model.Platform: model.RoleAdmin}}
+	return Caller{Name: localName, Roles: model.Roles{model.Platform: model.RoleAdmin}}
 }
 
 // Platform reports whether the caller is an admin of the whole platform.
@@ -39,4 +42,20 @@ func (c Caller) Home() string {
 		}
 	}
 	return model.DefaultNamespace
+}
+
+// Need explains, as a model.ErrDenied, that the caller lacks a role. It does not tell
+// whether the namespace exists.
+func (c Caller) Need(role model.Role, namespace string) error {
+	switch held := c.Roles[namespace]; {
+	case c.Allows(role, namespace):
+		return nil
+	case namespace == model.Platform:
+		return model.Refuse(model.ErrDenied, fmt.Errorf("that needs a platform admin, which %s is not", c.Name))
+	case held == "":
+		return model.Refuse(model.ErrDenied, fmt.Errorf("%s has no role in namespace %s; `berth namespace ls` lists yours, and --namespace picks one", c.Name, namespace))
+	default:
+		return model.Refuse(model.ErrDenied, fmt.Errorf("that needs the role %s in namespace %s, where %s has %s; its admin can give more with `berth role grant`",
+			role, namespace, c.Name, held))
+	}
 }

@@ -61,7 +61,7 @@ func New(storage Storage, now func() time.Time, controllers ...Controller) *Ledg
 
 // Commit runs a decision and returns once its changes are durable.
 func (l *Ledger) Commit(ctx context.Context, decision Decision) error {
-	r := request{decision, make(chan error, 1)}
+	r := request{withRiderOf(ctx, decision), make(chan error, 1)}
 	select {
 	case l.requests <- r:
 		return <-r.done

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/berth/berth/internal/model"
 )
@@ -19,4 +20,19 @@ func (s *State) Namespace(name string) (model.Namespace, error) {
 		return model.Namespace{}, model.Refuse(model.ErrNotFound, fmt.Errorf("namespace %s has been deleted; `berth namespace ls` lists the others", name))
 	}
 	return n, nil
+}
+
+// EnsureNamespace decides to make a namespace, unless it exists. The name of one that
+// has been deleted gives model.ErrConflict.
+func (s *State) EnsureNamespace(name string, now time.Time) (model.Changes, error) {
+	if err := model.CheckName("namespace", name); err != nil {
+		return model.Changes{}, err
+	}
+	switch n, stored := s.Namespaces[name]; {
+	case !n.DeletedAt.IsZero():
+		return model.Changes{}, model.Refuse(model.ErrConflict, fmt.Errorf("namespace %s has been deleted, and its name cannot be used again; choose another", name))
+	case stored || name == model.DefaultNamespace:
+		return model.Changes{}, nil
+	}
+	return model.Changes{Namespaces: []model.Namespace{{Name: name, CreatedAt: now}}}, nil
 }

@@ -35,12 +35,75 @@ const (
 const (
 	// AccessServiceWhoAmIProcedure is the fully-qualified name of the AccessService's WhoAmI RPC.
 	AccessServiceWhoAmIProcedure = "/berth.v1.AccessService/WhoAmI"
+	// AccessServiceCreatePrincipalProcedure is the fully-qualified name of the AccessService's
+	// CreatePrincipal RPC.
+	AccessServiceCreatePrincipalProcedure = "/berth.v1.AccessService/CreatePrincipal"
+	// AccessServiceListPrincipalsProcedure is the fully-qualified name of the AccessService's
+	// ListPrincipals RPC.
+	AccessServiceListPrincipalsProcedure = "/berth.v1.AccessService/ListPrincipals"
+	// AccessServiceGetPrincipalProcedure is the fully-qualified name of the AccessService's
+	// GetPrincipal RPC.
+	AccessServiceGetPrincipalProcedure = "/berth.v1.AccessService/GetPrincipal"
+	// AccessServiceUpdatePrincipalProcedure is the fully-qualified name of the AccessService's
+	// UpdatePrincipal RPC.
+	AccessServiceUpdatePrincipalProcedure = "/berth.v1.AccessService/UpdatePrincipal"
+	// AccessServiceRemovePrincipalProcedure is the fully-qualified name of the AccessService's
+	// RemovePrincipal RPC.
+	AccessServiceRemovePrincipalProcedure = "/berth.v1.AccessService/RemovePrincipal"
+	// AccessServiceCreateCertificateProcedure is the fully-qualified name of the AccessService's
+	// CreateCertificate RPC.
+	AccessServiceCreateCertificateProcedure = "/berth.v1.AccessService/CreateCertificate"
+	// AccessServiceAddSshKeyProcedure is the fully-qualified name of the AccessService's AddSshKey RPC.
+	AccessServiceAddSshKeyProcedure = "/berth.v1.AccessService/AddSshKey"
+	// AccessServiceListCredentialsProcedure is the fully-qualified name of the AccessService's
+	// ListCredentials RPC.
+	AccessServiceListCredentialsProcedure = "/berth.v1.AccessService/ListCredentials"
+	// AccessServiceRevokeCredentialProcedure is the fully-qualified name of the AccessService's
+	// RevokeCredential RPC.
+	AccessServiceRevokeCredentialProcedure = "/berth.v1.AccessService/RevokeCredential"
+	// AccessServiceGrantRoleProcedure is the fully-qualified name of the AccessService's GrantRole RPC.
+	AccessServiceGrantRoleProcedure = "/berth.v1.AccessService/GrantRole"
+	// AccessServiceRevokeRoleProcedure is the fully-qualified name of the AccessService's RevokeRole
+	// RPC.
+	AccessServiceRevokeRoleProcedure = "/berth.v1.AccessService/RevokeRole"
+	// AccessServiceListBindingsProcedure is the fully-qualified name of the AccessService's
+	// ListBindings RPC.
+	AccessServiceListBindingsProcedure = "/berth.v1.AccessService/ListBindings"
+	// AccessServiceListAuditRecordsProcedure is the fully-qualified name of the AccessService's
+	// ListAuditRecords RPC.
+	AccessServiceListAuditRecordsProcedure = "/berth.v1.AccessService/ListAuditRecords"
 )
 
 // AccessServiceClient is a client for the berth.v1.AccessService service.
 type AccessServiceClient interface {
 	// WhoAmI describes the caller. It needs no role.
 	WhoAmI(context.Context, *v1.WhoAmIRequest) (*v1.WhoAmIResponse, error)
+	// CreatePrincipal gives FAILED_PRECONDITION for a name that is taken. Only a platform
+	// admin changes principals, and others see only themselves.
+	CreatePrincipal(context.Context, *v1.CreatePrincipalRequest) (*v1.CreatePrincipalResponse, error)
+	ListPrincipals(context.Context, *v1.ListPrincipalsRequest) (*v1.ListPrincipalsResponse, error)
+	GetPrincipal(context.Context, *v1.GetPrincipalRequest) (*v1.GetPrincipalResponse, error)
+	UpdatePrincipal(context.Context, *v1.UpdatePrincipalRequest) (*v1.UpdatePrincipalResponse, error)
+	// RemovePrincipal also removes its credentials and bindings.
+	RemovePrincipal(context.Context, *v1.RemovePrincipalRequest) (*v1.RemovePrincipalResponse, error)
+	// CreateCertificate has the cluster's authority sign a principal's public key.
+	CreateCertificate(context.Context, *v1.CreateCertificateRequest) (*v1.CreateCertificateResponse, error)
+	// AddSshKey renews a key that the principal has, and gives FAILED_PRECONDITION for one
+	// that is another's or has been revoked.
+	AddSshKey(context.Context, *v1.AddSshKeyRequest) (*v1.AddSshKeyResponse, error)
+	// ListCredentials returns, oldest first, the caller's own and the tokens of the
+	// namespaces that they are an admin of. A platform admin gets all.
+	ListCredentials(context.Context, *v1.ListCredentialsRequest) (*v1.ListCredentialsResponse, error)
+	// RevokeCredential ends one of those, and the streams that were opened with it.
+	RevokeCredential(context.Context, *v1.RevokeCredentialRequest) (*v1.RevokeCredentialResponse, error)
+	// GrantRole replaces the role that a principal has in the call's namespace.
+	GrantRole(context.Context, *v1.GrantRoleRequest) (*v1.GrantRoleResponse, error)
+	// RevokeRole also ends the streams that rest on the role.
+	RevokeRole(context.Context, *v1.RevokeRoleRequest) (*v1.RevokeRoleResponse, error)
+	ListBindings(context.Context, *v1.ListBindingsRequest) (*v1.ListBindingsResponse, error)
+	// ListAuditRecords returns the changes and denials in the call's namespace, newest
+	// first. A platform admin who names no namespace gets all.
+	ListAuditRecords(context.Context, *v1.ListAuditRecordsRequest) (*v1.ListAuditRecordsResponse, error)
 }
 
 // NewAccessServiceClient constructs a client for the berth.v1.AccessService service. By default, it
@@ -60,12 +123,103 @@ func NewAccessServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(accessServiceMethods.ByName("WhoAmI")),
 			connect.WithClientOptions(opts...),
 		),
+		createPrincipal: connect.NewClient[v1.CreatePrincipalRequest, v1.CreatePrincipalResponse](
+			httpClient,
+			baseURL+AccessServiceCreatePrincipalProcedure,
+			connect.WithSchema(accessServiceMethods.ByName("CreatePrincipal")),
+			connect.WithClientOptions(opts...),
+		),
+		listPrincipals: connect.NewClient[v1.ListPrincipalsRequest, v1.ListPrincipalsResponse](
+			httpClient,
+			baseURL+AccessServiceListPrincipalsProcedure,
+			connect.WithSchema(accessServiceMethods.ByName("ListPrincipals")),
+			connect.WithClientOptions(opts...),
+		),
+		getPrincipal: connect.NewClient[v1.GetPrincipalRequest, v1.GetPrincipalResponse](
+			httpClient,
+			baseURL+AccessServiceGetPrincipalProcedure,
+			connect.WithSchema(accessServiceMethods.ByName("GetPrincipal")),
+			connect.WithClientOptions(opts...),
+		),
+		updatePrincipal: connect.NewClient[v1.UpdatePrincipalRequest, v1.UpdatePrincipalResponse](
+			httpClient,
+			baseURL+AccessServiceUpdatePrincipalProcedure,
+			connect.WithSchema(accessServiceMethods.ByName("UpdatePrincipal")),
+			connect.WithClientOptions(opts...),
+		),
+		removePrincipal: connect.NewClient[v1.RemovePrincipalRequest, v1.RemovePrincipalResponse](
+			httpClient,
+			baseURL+AccessServiceRemovePrincipalProcedure,
+			connect.WithSchema(accessServiceMethods.ByName("RemovePrincipal")),
+			connect.WithClientOptions(opts...),
+		),
+		createCertificate: connect.NewClient[v1.CreateCertificateRequest, v1.CreateCertificateResponse](
+			httpClient,
+			baseURL+AccessServiceCreateCertificateProcedure,
+			connect.WithSchema(accessServiceMethods.ByName("CreateCertificate")),
+			connect.WithClientOptions(opts...),
+		),
+		addSshKey: connect.NewClient[v1.AddSshKeyRequest, v1.AddSshKeyResponse](
+			httpClient,
+			baseURL+AccessServiceAddSshKeyProcedure,
+			connect.WithSchema(accessServiceMethods.ByName("AddSshKey")),
+			connect.WithClientOptions(opts...),
+		),
+		listCredentials: connect.NewClient[v1.ListCredentialsRequest, v1.ListCredentialsResponse](
+			httpClient,
+			baseURL+AccessServiceListCredentialsProcedure,
+			connect.WithSchema(accessServiceMethods.ByName("ListCredentials")),
+			connect.WithClientOptions(opts...),
+		),
+		revokeCredential: connect.NewClient[v1.RevokeCredentialRequest, v1.RevokeCredentialResponse](
+			httpClient,
+			baseURL+AccessServiceRevokeCredentialProcedure,
+			connect.WithSchema(accessServiceMethods.ByName("RevokeCredential")),
+			connect.WithClientOptions(opts...),
+		),
+		grantRole: connect.NewClient[v1.GrantRoleRequest, v1.GrantRoleResponse](
+			httpClient,
+			baseURL+AccessServiceGrantRoleProcedure,
+			connect.WithSchema(accessServiceMethods.ByName("GrantRole")),
+			connect.WithClientOptions(opts...),
+		),
+		revokeRole: connect.NewClient[v1.RevokeRoleRequest, v1.RevokeRoleResponse](
+			httpClient,
+			baseURL+AccessServiceRevokeRoleProcedure,
+			connect.WithSchema(accessServiceMethods.ByName("RevokeRole")),
+			connect.WithClientOptions(opts...),
+		),
+		listBindings: connect.NewClient[v1.ListBindingsRequest, v1.ListBindingsResponse](
+			httpClient,
+			baseURL+AccessServiceListBindingsProcedure,
+			connect.WithSchema(accessServiceMethods.ByName("ListBindings")),
+			connect.WithClientOptions(opts...),
+		),
+		listAuditRecords: connect.NewClient[v1.ListAuditRecordsRequest, v1.ListAuditRecordsResponse](
+			httpClient,
+			baseURL+AccessServiceListAuditRecordsProcedure,
+			connect.WithSchema(accessServiceMethods.ByName("ListAuditRecords")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
 // accessServiceClient implements AccessServiceClient.
 type accessServiceClient struct {
-	whoAmI *connect.Client[v1.WhoAmIRequest, v1.WhoAmIResponse]
+	whoAmI            *connect.Client[v1.WhoAmIRequest, v1.WhoAmIResponse]
+	createPrincipal   *connect.Client[v1.CreatePrincipalRequest, v1.CreatePrincipalResponse]
+	listPrincipals    *connect.Client[v1.ListPrincipalsRequest, v1.ListPrincipalsResponse]
+	getPrincipal      *connect.Client[v1.GetPrincipalRequest, v1.GetPrincipalResponse]
+	updatePrincipal   *connect.Client[v1.UpdatePrincipalRequest, v1.UpdatePrincipalResponse]
+	removePrincipal   *connect.Client[v1.RemovePrincipalRequest, v1.RemovePrincipalResponse]
+	createCertificate *connect.Client[v1.CreateCertificateRequest, v1.CreateCertificateResponse]
+	addSshKey         *connect.Client[v1.AddSshKeyRequest, v1.AddSshKeyResponse]
+	listCredentials   *connect.Client[v1.ListCredentialsRequest, v1.ListCredentialsResponse]
+	revokeCredential  *connect.Client[v1.RevokeCredentialRequest, v1.RevokeCredentialResponse]
+	grantRole         *connect.Client[v1.GrantRoleRequest, v1.GrantRoleResponse]
+	revokeRole        *connect.Client[v1.RevokeRoleRequest, v1.RevokeRoleResponse]
+	listBindings      *connect.Client[v1.ListBindingsRequest, v1.ListBindingsResponse]
+	listAuditRecords  *connect.Client[v1.ListAuditRecordsRequest, v1.ListAuditRecordsResponse]
 }
 
 // WhoAmI calls berth.v1.AccessService.WhoAmI.
@@ -77,10 +231,153 @@ func (c *accessServiceClient) WhoAmI(ctx context.Context, req *v1.WhoAmIRequest)
 	return nil, err
 }
 
+// CreatePrincipal calls berth.v1.AccessService.CreatePrincipal.
+func (c *accessServiceClient) CreatePrincipal(ctx context.Context, req *v1.CreatePrincipalRequest) (*v1.CreatePrincipalResponse, error) {
+	response, err := c.createPrincipal.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListPrincipals calls berth.v1.AccessService.ListPrincipals.
+func (c *accessServiceClient) ListPrincipals(ctx context.Context, req *v1.ListPrincipalsRequest) (*v1.ListPrincipalsResponse, error) {
+	response, err := c.listPrincipals.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetPrincipal calls berth.v1.AccessService.GetPrincipal.
+func (c *accessServiceClient) GetPrincipal(ctx context.Context, req *v1.GetPrincipalRequest) (*v1.GetPrincipalResponse, error) {
+	response, err := c.getPrincipal.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// UpdatePrincipal calls berth.v1.AccessService.UpdatePrincipal.
+func (c *accessServiceClient) UpdatePrincipal(ctx context.Context, req *v1.UpdatePrincipalRequest) (*v1.UpdatePrincipalResponse, error) {
+	response, err := c.updatePrincipal.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RemovePrincipal calls berth.v1.AccessService.RemovePrincipal.
+func (c *accessServiceClient) RemovePrincipal(ctx context.Context, req *v1.RemovePrincipalRequest) (*v1.RemovePrincipalResponse, error) {
+	response, err := c.removePrincipal.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// CreateCertificate calls berth.v1.AccessService.CreateCertificate.
+func (c *accessServiceClient) CreateCertificate(ctx context.Context, req *v1.CreateCertificateRequest) (*v1.CreateCertificateResponse, error) {
+	response, err := c.createCertificate.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// AddSshKey calls berth.v1.AccessService.AddSshKey.
+func (c *accessServiceClient) AddSshKey(ctx context.Context, req *v1.AddSshKeyRequest) (*v1.AddSshKeyResponse, error) {
+	response, err := c.addSshKey.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListCredentials calls berth.v1.AccessService.ListCredentials.
+func (c *accessServiceClient) ListCredentials(ctx context.Context, req *v1.ListCredentialsRequest) (*v1.ListCredentialsResponse, error) {
+	response, err := c.listCredentials.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RevokeCredential calls berth.v1.AccessService.RevokeCredential.
+func (c *accessServiceClient) RevokeCredential(ctx context.Context, req *v1.RevokeCredentialRequest) (*v1.RevokeCredentialResponse, error) {
+	response, err := c.revokeCredential.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GrantRole calls berth.v1.AccessService.GrantRole.
+func (c *accessServiceClient) GrantRole(ctx context.Context, req *v1.GrantRoleRequest) (*v1.GrantRoleResponse, error) {
+	response, err := c.grantRole.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RevokeRole calls berth.v1.AccessService.RevokeRole.
+func (c *accessServiceClient) RevokeRole(ctx context.Context, req *v1.RevokeRoleRequest) (*v1.RevokeRoleResponse, error) {
+	response, err := c.revokeRole.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListBindings calls berth.v1.AccessService.ListBindings.
+func (c *accessServiceClient) ListBindings(ctx context.Context, req *v1.ListBindingsRequest) (*v1.ListBindingsResponse, error) {
+	response, err := c.listBindings.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListAuditRecords calls berth.v1.AccessService.ListAuditRecords.
+func (c *accessServiceClient) ListAuditRecords(ctx context.Context, req *v1.ListAuditRecordsRequest) (*v1.ListAuditRecordsResponse, error) {
+	response, err := c.listAuditRecords.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // AccessServiceHandler is an implementation of the berth.v1.AccessService service.
 type AccessServiceHandler interface {
 	// WhoAmI describes the caller. It needs no role.
 	WhoAmI(context.Context, *v1.WhoAmIRequest) (*v1.WhoAmIResponse, error)
+	// CreatePrincipal gives FAILED_PRECONDITION for a name that is taken. Only a platform
+	// admin changes principals, and others see only themselves.
+	CreatePrincipal(context.Context, *v1.CreatePrincipalRequest) (*v1.CreatePrincipalResponse, error)
+	ListPrincipals(context.Context, *v1.ListPrincipalsRequest) (*v1.ListPrincipalsResponse, error)
+	GetPrincipal(context.Context, *v1.GetPrincipalRequest) (*v1.GetPrincipalResponse, error)
+	UpdatePrincipal(context.Context, *v1.UpdatePrincipalRequest) (*v1.UpdatePrincipalResponse, error)
+	// RemovePrincipal also removes its credentials and bindings.
+	RemovePrincipal(context.Context, *v1.RemovePrincipalRequest) (*v1.RemovePrincipalResponse, error)
+	// CreateCertificate has the cluster's authority sign a principal's public key.
+	CreateCertificate(context.Context, *v1.CreateCertificateRequest) (*v1.CreateCertificateResponse, error)
+	// AddSshKey renews a key that the principal has, and gives FAILED_PRECONDITION for one
+	// that is another's or has been revoked.
+	AddSshKey(context.Context, *v1.AddSshKeyRequest) (*v1.AddSshKeyResponse, error)
+	// ListCredentials returns, oldest first, the caller's own and the tokens of the
+	// namespaces that they are an admin of. A platform admin gets all.
+	ListCredentials(context.Context, *v1.ListCredentialsRequest) (*v1.ListCredentialsResponse, error)
+	// RevokeCredential ends one of those, and the streams that were opened with it.
+	RevokeCredential(context.Context, *v1.RevokeCredentialRequest) (*v1.RevokeCredentialResponse, error)
+	// GrantRole replaces the role that a principal has in the call's namespace.
+	GrantRole(context.Context, *v1.GrantRoleRequest) (*v1.GrantRoleResponse, error)
+	// RevokeRole also ends the streams that rest on the role.
+	RevokeRole(context.Context, *v1.RevokeRoleRequest) (*v1.RevokeRoleResponse, error)
+	ListBindings(context.Context, *v1.ListBindingsRequest) (*v1.ListBindingsResponse, error)
+	// ListAuditRecords returns the changes and denials in the call's namespace, newest
+	// first. A platform admin who names no namespace gets all.
+	ListAuditRecords(context.Context, *v1.ListAuditRecordsRequest) (*v1.ListAuditRecordsResponse, error)
 }
 
 // NewAccessServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -96,10 +393,114 @@ func NewAccessServiceHandler(svc AccessServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(accessServiceMethods.ByName("WhoAmI")),
 		connect.WithHandlerOptions(opts...),
 	)
+	accessServiceCreatePrincipalHandler := connect.NewUnaryHandlerSimple(
+		AccessServiceCreatePrincipalProcedure,
+		svc.CreatePrincipal,
+		connect.WithSchema(accessServiceMethods.ByName("CreatePrincipal")),
+		connect.WithHandlerOptions(opts...),
+	)
+	accessServiceListPrincipalsHandler := connect.NewUnaryHandlerSimple(
+		AccessServiceListPrincipalsProcedure,
+		svc.ListPrincipals,
+		connect.WithSchema(accessServiceMethods.ByName("ListPrincipals")),
+		connect.WithHandlerOptions(opts...),
+	)
+	accessServiceGetPrincipalHandler := connect.NewUnaryHandlerSimple(
+		AccessServiceGetPrincipalProcedure,
+		svc.GetPrincipal,
+		connect.WithSchema(accessServiceMethods.ByName("GetPrincipal")),
+		connect.WithHandlerOptions(opts...),
+	)
+	accessServiceUpdatePrincipalHandler := connect.NewUnaryHandlerSimple(
+		AccessServiceUpdatePrincipalProcedure,
+		svc.UpdatePrincipal,
+		connect.WithSchema(accessServiceMethods.ByName("UpdatePrincipal")),
+		connect.WithHandlerOptions(opts...),
+	)
+	accessServiceRemovePrincipalHandler := connect.NewUnaryHandlerSimple(
+		AccessServiceRemovePrincipalProcedure,
+		svc.RemovePrincipal,
+		connect.WithSchema(accessServiceMethods.ByName("RemovePrincipal")),
+		connect.WithHandlerOptions(opts...),
+	)
+	accessServiceCreateCertificateHandler := connect.NewUnaryHandlerSimple(
+		AccessServiceCreateCertificateProcedure,
+		svc.CreateCertificate,
+		connect.WithSchema(accessServiceMethods.ByName("CreateCertificate")),
+		connect.WithHandlerOptions(opts...),
+	)
+	accessServiceAddSshKeyHandler := connect.NewUnaryHandlerSimple(
+		AccessServiceAddSshKeyProcedure,
+		svc.AddSshKey,
+		connect.WithSchema(accessServiceMethods.ByName("AddSshKey")),
+		connect.WithHandlerOptions(opts...),
+	)
+	accessServiceListCredentialsHandler := connect.NewUnaryHandlerSimple(
+		AccessServiceListCredentialsProcedure,
+		svc.ListCredentials,
+		connect.WithSchema(accessServiceMethods.ByName("ListCredentials")),
+		connect.WithHandlerOptions(opts...),
+	)
+	accessServiceRevokeCredentialHandler := connect.NewUnaryHandlerSimple(
+		AccessServiceRevokeCredentialProcedure,
+		svc.RevokeCredential,
+		connect.WithSchema(accessServiceMethods.ByName("RevokeCredential")),
+		connect.WithHandlerOptions(opts...),
+	)
+	accessServiceGrantRoleHandler := connect.NewUnaryHandlerSimple(
+		AccessServiceGrantRoleProcedure,
+		svc.GrantRole,
+		connect.WithSchema(accessServiceMethods.ByName("GrantRole")),
+		connect.WithHandlerOptions(opts...),
+	)
+	accessServiceRevokeRoleHandler := connect.NewUnaryHandlerSimple(
+		AccessServiceRevokeRoleProcedure,
+		svc.RevokeRole,
+		connect.WithSchema(accessServiceMethods.ByName("RevokeRole")),
+		connect.WithHandlerOptions(opts...),
+	)
+	accessServiceListBindingsHandler := connect.NewUnaryHandlerSimple(
+		AccessServiceListBindingsProcedure,
+		svc.ListBindings,
+		connect.WithSchema(accessServiceMethods.ByName("ListBindings")),
+		connect.WithHandlerOptions(opts...),
+	)
+	accessServiceListAuditRecordsHandler := connect.NewUnaryHandlerSimple(
+		AccessServiceListAuditRecordsProcedure,
+		svc.ListAuditRecords,
+		connect.WithSchema(accessServiceMethods.ByName("ListAuditRecords")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/berth.v1.AccessService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case AccessServiceWhoAmIProcedure:
 			accessServiceWhoAmIHandler.ServeHTTP(w, r)
+		case AccessServiceCreatePrincipalProcedure:
+			accessServiceCreatePrincipalHandler.ServeHTTP(w, r)
+		case AccessServiceListPrincipalsProcedure:
+			accessServiceListPrincipalsHandler.ServeHTTP(w, r)
+		case AccessServiceGetPrincipalProcedure:
+			accessServiceGetPrincipalHandler.ServeHTTP(w, r)
+		case AccessServiceUpdatePrincipalProcedure:
+			accessServiceUpdatePrincipalHandler.ServeHTTP(w, r)
+		case AccessServiceRemovePrincipalProcedure:
+			accessServiceRemovePrincipalHandler.ServeHTTP(w, r)
+		case AccessServiceCreateCertificateProcedure:
+			accessServiceCreateCertificateHandler.ServeHTTP(w, r)
+		case AccessServiceAddSshKeyProcedure:
+			accessServiceAddSshKeyHandler.ServeHTTP(w, r)
+		case AccessServiceListCredentialsProcedure:
+			accessServiceListCredentialsHandler.ServeHTTP(w, r)
+		case AccessServiceRevokeCredentialProcedure:
+			accessServiceRevokeCredentialHandler.ServeHTTP(w, r)
+		case AccessServiceGrantRoleProcedure:
+			accessServiceGrantRoleHandler.ServeHTTP(w, r)
+		case AccessServiceRevokeRoleProcedure:
+			accessServiceRevokeRoleHandler.ServeHTTP(w, r)
+		case AccessServiceListBindingsProcedure:
+			accessServiceListBindingsHandler.ServeHTTP(w, r)
+		case AccessServiceListAuditRecordsProcedure:
+			accessServiceListAuditRecordsHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -111,4 +512,56 @@ type UnimplementedAccessServiceHandler struct{}
 
 func (UnimplementedAccessServiceHandler) WhoAmI(context.Context, *v1.WhoAmIRequest) (*v1.WhoAmIResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.AccessService.WhoAmI is not implemented"))
+}
+
+func (UnimplementedAccessServiceHandler) CreatePrincipal(context.Context, *v1.CreatePrincipalRequest) (*v1.CreatePrincipalResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.AccessService.CreatePrincipal is not implemented"))
+}
+
+func (UnimplementedAccessServiceHandler) ListPrincipals(context.Context, *v1.ListPrincipalsRequest) (*v1.ListPrincipalsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.AccessService.ListPrincipals is not implemented"))
+}
+
+func (UnimplementedAccessServiceHandler) GetPrincipal(context.Context, *v1.GetPrincipalRequest) (*v1.GetPrincipalResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.AccessService.GetPrincipal is not implemented"))
+}
+
+func (UnimplementedAccessServiceHandler) UpdatePrincipal(context.Context, *v1.UpdatePrincipalRequest) (*v1.UpdatePrincipalResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.AccessService.UpdatePrincipal is not implemented"))
+}
+
+func (UnimplementedAccessServiceHandler) RemovePrincipal(context.Context, *v1.RemovePrincipalRequest) (*v1.RemovePrincipalResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.AccessService.RemovePrincipal is not implemented"))
+}
+
+func (UnimplementedAccessServiceHandler) CreateCertificate(context.Context, *v1.CreateCertificateRequest) (*v1.CreateCertificateResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.AccessService.CreateCertificate is not implemented"))
+}
+
+func (UnimplementedAccessServiceHandler) AddSshKey(context.Context, *v1.AddSshKeyRequest) (*v1.AddSshKeyResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.AccessService.AddSshKey is not implemented"))
+}
+
+func (UnimplementedAccessServiceHandler) ListCredentials(context.Context, *v1.ListCredentialsRequest) (*v1.ListCredentialsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.AccessService.ListCredentials is not implemented"))
+}
+
+func (UnimplementedAccessServiceHandler) RevokeCredential(context.Context, *v1.RevokeCredentialRequest) (*v1.RevokeCredentialResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.AccessService.RevokeCredential is not implemented"))
+}
+
+func (UnimplementedAccessServiceHandler) GrantRole(context.Context, *v1.GrantRoleRequest) (*v1.GrantRoleResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.AccessService.GrantRole is not implemented"))
+}
+
+func (UnimplementedAccessServiceHandler) RevokeRole(context.Context, *v1.RevokeRoleRequest) (*v1.RevokeRoleResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.AccessService.RevokeRole is not implemented"))
+}
+
+func (UnimplementedAccessServiceHandler) ListBindings(context.Context, *v1.ListBindingsRequest) (*v1.ListBindingsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.AccessService.ListBindings is not implemented"))
+}
+
+func (UnimplementedAccessServiceHandler) ListAuditRecords(context.Context, *v1.ListAuditRecordsRequest) (*v1.ListAuditRecordsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.AccessService.ListAuditRecords is not implemented"))
 }

@@ -45,9 +45,11 @@ const (
 
 // TokenServiceClient is a client for the berth.v1.TokenService service.
 type TokenServiceClient interface {
-	// CreateToken gives INVALID_ARGUMENT for an unknown role or a malformed namespace.
+	// CreateToken gives INVALID_ARGUMENT for an unknown role or a malformed namespace. It
+	// makes a namespace that does not exist. A token that a namespace's admin makes expires
+	// no later than their own credential.
 	CreateToken(context.Context, *v1.CreateTokenRequest) (*v1.CreateTokenResponse, error)
-	// ListTokens includes those that have expired.
+	// ListTokens returns the tokens among AccessService's credentials, expired ones too.
 	ListTokens(context.Context, *v1.ListTokensRequest) (*v1.ListTokensResponse, error)
 	// RemoveToken gives NOT_FOUND, or INVALID_ARGUMENT if several tokens match.
 	RemoveToken(context.Context, *v1.RemoveTokenRequest) (*v1.RemoveTokenResponse, error)
@@ -121,9 +123,11 @@ func (c *tokenServiceClient) RemoveToken(ctx context.Context, req *v1.RemoveToke
 
 // TokenServiceHandler is an implementation of the berth.v1.TokenService service.
 type TokenServiceHandler interface {
-	// CreateToken gives INVALID_ARGUMENT for an unknown role or a malformed namespace.
+	// CreateToken gives INVALID_ARGUMENT for an unknown role or a malformed namespace. It
+	// makes a namespace that does not exist. A token that a namespace's admin makes expires
+	// no later than their own credential.
 	CreateToken(context.Context, *v1.CreateTokenRequest) (*v1.CreateTokenResponse, error)
-	// ListTokens includes those that have expired.
+	// ListTokens returns the tokens among AccessService's credentials, expired ones too.
 	ListTokens(context.Context, *v1.ListTokensRequest) (*v1.ListTokensResponse, error)
 	// RemoveToken gives NOT_FOUND, or INVALID_ARGUMENT if several tokens match.
 	RemoveToken(context.Context, *v1.RemoveTokenRequest) (*v1.RemoveTokenResponse, error)

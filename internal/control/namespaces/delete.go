@@ -1,0 +1,124 @@
+package namespaces
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/internal/control/access"
+	"github.com/berth/berth/internal/control/jobs"
+	"github.com/berth/berth/internal/control/ledger"
+	"github.com/berth/berth/internal/model"
+)
+
+// Delete returns the tombstone of a namespace. While anything lives there it fails with a
+// model.ErrConflict that says what. With force, finished jobs do not count, and are deleted.
+func (s *Service) Delete(ctx context.Context, by access.Caller, name string, force bool) (tombstone model.Namespace, err error) {
+	if err := cmp.Or(platformOnly(by), model.CheckName("namespace", name)); err != nil {
+		return tombstone, err
+	}
+	if name == model.DefaultNamespace {
+		return tombstone, model.Refuse(model.ErrConflict, errors.New("the default namespace cannot be deleted; a quota of 0 keeps work out of it"))
+	}
+	s.Jobs.Nodes.AwaitCleanUp(ctx) // of a job that has just ended
+	if force {
+		// Nothing is deleted for a namespace that would stay anyway.
+		if _, err := s.ifEmpty(ctx, name, false); err != nil {
+			return tombstone, err
+		}
+		if err := s.deleteFinished(ctx, name); err != nil {
+			return tombstone, err
+		}
+	}
+	return s.ifEmpty(ctx, name, true)
+}
+
+// ifEmpty checks that nothing lives in a namespace. With bury, that includes finished
+// jobs, and the namespace is deleted in the same decision.
+func (s *Service) ifEmpty(ctx context.Context, name string, bury bool) (n model.Namespace, err error) {
+	imports, err := s.Store.Imports(ctx)
+	if err != nil {
+		return n, err
+	}
+	latest, err := s.Jobs.List(ctx, jobs.Query{Namespace: name, Size: 1})
+	if err != nil {
+		return n, err
+	}
+	err = s.Access.WithBindings(ctx, name, func(bindings []access.Binding) error {
+		return s.Ledger.Commit(ctx, func(state *ledger.State, now time.Time) (_ model.Changes, err error) {
+			if n, err = state.Namespace(name); err != nil {
+				return model.Changes{}, err
+			}
+			left := residents(state, name, imports)
+			left.add(len(bindings), "role binding", "role ls")
+			switch {
+			case len(left) > 0:
+				err = fmt.Errorf("namespace %s still has %s; remove those first, with --namespace %[1]s", name, strings.Join(left, ", "))
+			case !bury:
+				return model.Changes{}, nil
+			case len(latest.Jobs) > 0:
+				err = fmt.Errorf("namespace %s still has finished jobs; add --force to delete them, with their logs and outputs", name)
+			default:
+				n.DeletedAt = now
+				return model.Changes{Namespaces: []model.Namespace{n}}, nil
+			}
+			return model.Changes{}, model.Refuse(model.ErrConflict, err)
+		})
+	})
+	return n, err
+}
+
+// An inventory lists what is left, each with the command that shows it.
+type inventory []string
+
+func (i *inventory) add(count int, what, command string) {
+	if count > 1 {
+		what += "s"
+	}
+	if count > 0 {
+		*i = append(*i, fmt.Sprintf("%d %s (`berth %s`)", count, what, command))
+	}
+}
+
+func residents(state *ledger.State, name string, imports []model.Import) (left inventory) {
+	live := map[string]bool{}
+	for id, job := range state.Jobs {
+		if job.Namespace == name {
+			live[id] = true
+		}
+	}
+	for _, a := range state.Allocations {
+		if a.Namespace == name {
+			live[a.Owner] = true
+		}
+	}
+	left.add(len(live), "unfinished job", "job ls")
+	left.add(len(state.Secrets[name]), "secret", "secret ls")
+	images := 0
+	for _, i := range imports {
+		if i.Namespace == name {
+			images++
+		}
+	}
+	left.add(images, "imported image", "image ls")
+	return left
+}
+
+func (s *Service) deleteFinished(ctx context.Context, name string) error {
+	// The call's audit record belongs with the tombstone.
+	ctx = jobs.Within(ledger.WithRider(ctx, func(*model.Changes) {}), name)
+	for {
+		page, err := s.Jobs.List(ctx, jobs.Query{Namespace: name})
+		if err != nil || len(page.Jobs) == 0 {
+			return err
+		}
+		for _, job := range page.Jobs {
+			if _, err := s.Jobs.Delete(ctx, job.ID, false); err != nil && !errors.Is(err, model.ErrNotFound) {
+				return err
+			}
+		}
+	}
+}
