@@ -40,11 +40,3 @@ func (l listeners) addresses(advertised []string) (all []string) {
 	}
 	return all
 }
-
-func hostNames(addresses []string) (names []string) {
-	for _, address := range addresses {
-		host, _, _ := net.SplitHostPort(address)
-		names = append(names, strings.ToLower(host))
-	}
-	return names
-}

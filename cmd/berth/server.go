@@ -247,7 +247,7 @@ func (s *server) startListeners(context.Context) error {
 		s.background(func(ctx context.Context) error {
 			return gateway.Serve(ctx, s.listeners.gateway, gateway.Config{
 				Endpoints: api.Endpoints, Access: api.Access, Audit: api.Audit, Domain: c.Domain, TLS: secure, Log: s.log,
-				API: public, APITLS: api.Authority.AskingPrincipals(secure), Names: hostNames(api.Registrar.Addresses),
+				API: public, APITLS: api.Authority.AskingPrincipals(secure), Addresses: s.addresses.Now,
 				Link: &gateway.Link{Protocol: remote.Protocol, TLS: api.Authority.LinkTLS(), Serve: nodes.Serve},
 			})
 		})

@@ -165,6 +165,8 @@ func (c *ServerConfig) check() error {
 		return errors.New("log-limit must be at least 1M")
 	case c.MinFreeDisk > 0 && c.DiskReserve >= c.MinFreeDisk:
 		return errors.New("disk-reserve must be less than min-free-disk, so that caches are evicted before work is refused")
+	case c.AuditRetention < time.Hour:
+		return errors.New("audit-retention must be at least 1h")
 	case c.NodeGrace < minNodeGrace:
 		return fmt.Errorf("node-grace must be at least %s", minNodeGrace)
 	case c.NodeCertificateLife < minCertificateLife:

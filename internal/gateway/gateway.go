@@ -56,12 +56,12 @@ type Config struct {
 	Link *Link
 	// API, if set, takes the calls of Berth's own protocol to any name that is no endpoint's.
 	API http.Handler
-	// APITLS, if set, takes the place of TLS for Names, and for all that are not below Domain.
+	// APITLS, if set, takes the place of TLS for the server's own names, and for all that are not below Domain.
 	// It may ask for a client's certificate, which must not trouble the visitors of endpoints.
 	APITLS *tls.Config
-	// Names are the server's own.
-	Names []string
-	Log   *slog.Logger
+	// Addresses gives the server's own, as HOST:PORT. APITLS needs it.
+	Addresses func() []string
+	Log       *slog.Logger
 }
 
 // Serve takes a plain TCP listener, and returns nil once the context has ended.
@@ -159,7 +159,8 @@ func (g *gateway) apiHandshake() func(*tls.ClientHelloInfo) (*tls.Config, error)
 	config.NextProtos = []string{"h2", "http/1.1"}
 	return func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		name := strings.ToLower(hello.ServerName)
-		if strings.HasSuffix(name, g.suffix) && !slices.Contains(g.Names, name) {
+		own := func(address string) bool { return strings.HasPrefix(strings.ToLower(address), name+":") }
+		if strings.HasSuffix(name, g.suffix) && !slices.ContainsFunc(g.Addresses(), own) {
 			return nil, nil
 		}
 		return config, nil

@@ -126,7 +126,11 @@ func (s jobService) ReadLogs(ctx context.Context, r *berthv1.ReadLogsRequest, st
 
 func (s jobService) ReadFlowState(ctx context.Context, r *berthv1.ReadFlowStateRequest, stream *connect.ServerStream[berthv1.ReadFlowStateResponse]) error {
 	w := bufio.NewWriterSize(flowStateWriter{stream}, 64<<10)
-	if err := s.jobs.WriteFlowState(ctx, r.GetId(), w); err != nil {
+	write := s.jobs.WriteFlowState
+	if !callerOf(ctx).Allows(model.RoleEditor, namespaceOf(ctx)) {
+		write = s.jobs.PeekFlowState
+	}
+	if err := write(ctx, r.GetId(), w); err != nil {
 		return err
 	}
 	return w.Flush()

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"math"
 
-	"google.golang.org/protobuf/encoding/prototext"
-
 	berthv1 "github.com/berth/berth/gen/berth/v1"
 	"github.com/berth/berth/internal/control/namespaces"
 	"github.com/berth/berth/internal/model"
@@ -40,7 +38,7 @@ func (s namespaceService) GetNamespace(ctx context.Context, r *berthv1.GetNamesp
 }
 
 func (s namespaceService) UpdateGrants(ctx context.Context, r *berthv1.UpdateGrantsRequest) (*berthv1.UpdateGrantsResponse, error) {
-	detail(ctx, "%s", prototext.MarshalOptions{}.Format(&berthv1.UpdateGrantsRequest{Add: r.GetAdd(), Remove: r.GetRemove()}))
+	summarize(ctx, &berthv1.UpdateGrantsRequest{Add: r.GetAdd(), Remove: r.GetRemove()})
 	name := named(ctx, r)
 	add, err := grants(r.GetAdd())
 	remove, removeErr := grants(r.GetRemove())
@@ -73,7 +71,7 @@ func (s namespaceService) DeleteNamespace(ctx context.Context, r *berthv1.Delete
 }
 
 func (s namespaceService) UpdateQuota(ctx context.Context, r *berthv1.UpdateQuotaRequest) (*berthv1.UpdateQuotaResponse, error) {
-	detail(ctx, "%s", prototext.MarshalOptions{}.Format(&berthv1.UpdateQuotaRequest{Set: r.GetSet(), Lift: r.GetLift()}))
+	summarize(ctx, &berthv1.UpdateQuotaRequest{Set: r.GetSet(), Lift: r.GetLift()})
 	name, set := named(ctx, r), cmp.Or(r.GetSet(), &berthv1.Amounts{})
 	var lift namespaces.Bounds
 	for _, word := range r.GetLift() {

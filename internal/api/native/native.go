@@ -83,11 +83,11 @@ func newHandler(c Config) http.Handler {
 	mux.Handle(berthv1connect.NewNamespaceServiceHandler(namespaceService{c.Namespaces}, options))
 	mux.Handle(berthv1connect.NewJobServiceHandler(jobService{c.Jobs}, options))
 	mux.Handle(berthv1connect.NewImageServiceHandler(imageService{c.Images}, options))
-	mux.Handle(berthv1connect.NewServerServiceHandler(serverService{c.Space, c.Nodes, c.Authority, c.Process, c.Backups}, options))
+	mux.Handle(berthv1connect.NewServerServiceHandler(serverService{c.Space, c.Nodes, c.Authority, c.Process, c.Backups, c.Namespaces}, options))
 	mux.Handle(berthv1connect.NewEndpointServiceHandler(newEndpointService(c), options))
 	mux.Handle(berthv1connect.NewFileServiceHandler(newFileService(c), options))
 	mux.Handle(berthv1connect.NewSweepServiceHandler(sweepService{c.Jobs}, options))
-	mux.Handle(berthv1connect.NewNodeServiceHandler(nodeService{c.Nodes, c.Registrar}, options))
+	mux.Handle(berthv1connect.NewNodeServiceHandler(nodeService{c.Namespaces, c.Nodes, c.Registrar}, options))
 	mux.Handle(berthv1connect.NewPoolServiceHandler(newPoolService(c), options))
 	mux.Handle(berthv1connect.NewSecretServiceHandler(secretService{c.Secrets}, options))
 	mux.Handle(berthv1connect.NewTokenServiceHandler(newTokenService(c), options))
@@ -150,11 +150,12 @@ func withCode(ctx context.Context, err error) error {
 func text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
 
 type serverService struct {
-	space     *space.Surveyor
-	nodes     *nodes.Registry
-	authority *authority.Authority
-	process   Process
-	backups   *backup.Source
+	space      *space.Surveyor
+	nodes      *nodes.Registry
+	authority  *authority.Authority
+	process    Process
+	backups    *backup.Source
+	namespaces *namespaces.Service
 }
 
 func (s serverService) GetStatus(ctx context.Context, _ *berthv1.GetStatusRequest) (*berthv1.GetStatusResponse, error) {
@@ -170,7 +171,7 @@ func (s serverService) GetStatus(ctx context.Context, _ *berthv1.GetStatusReques
 	for _, n := range summary.Nodes {
 		status.Nodes = append(status.Nodes, wireNode(n))
 	}
-	return status, nil
+	return tenantStatus(ctx, s.namespaces, status)
 }
 
 func (s serverService) GetAuthority(context.Context, *berthv1.GetAuthorityRequest) (*berthv1.GetAuthorityResponse, error) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	berthv1 "github.com/berth/berth/gen/berth/v1"
+	"github.com/berth/berth/internal/control/namespaces"
 	"github.com/berth/berth/internal/control/nodes"
 	"github.com/berth/berth/internal/model"
 )
@@ -16,8 +17,9 @@ const (
 )
 
 type nodeService struct {
-	nodes     *nodes.Registry
-	registrar *nodes.Registrar
+	namespaces *namespaces.Service
+	nodes      *nodes.Registry
+	registrar  *nodes.Registrar
 }
 
 func (s nodeService) ListNodes(ctx context.Context, r *berthv1.ListNodesRequest) (*berthv1.ListNodesResponse, error) {
@@ -30,15 +32,23 @@ func (s nodeService) ListNodes(ctx context.Context, r *berthv1.ListNodesRequest)
 	if len(page) == size {
 		response.NextPageToken = page[size-1].ID
 	}
+	if err == nil {
+		_, err = tenantNodes(ctx, s.namespaces, response.GetNodes()...)
+	}
 	return response, err
 }
 
 func (s nodeService) GetNode(ctx context.Context, r *berthv1.GetNodeRequest) (*berthv1.GetNodeResponse, error) {
 	node, err := s.nodes.Get(ctx, r.GetId())
-	return &berthv1.GetNodeResponse{Node: wireNode(node)}, err
+	response := &berthv1.GetNodeResponse{Node: wireNode(node)}
+	if err == nil {
+		_, err = tenantNodes(ctx, s.namespaces, response.GetNode())
+	}
+	return response, err
 }
 
 func (s nodeService) UpdateNode(ctx context.Context, r *berthv1.UpdateNodeRequest) (*berthv1.UpdateNodeResponse, error) {
+	summarize(ctx, &berthv1.UpdateNodeRequest{Duty: r.Duty, SetLabels: r.GetSetLabels(), RemoveLabels: r.GetRemoveLabels()})
 	u := nodes.Update{Labels: r.GetSetLabels(), Unlabel: r.GetRemoveLabels()}
 	switch duty := model.Duty(r.GetDuty()); duty {
 	case "":

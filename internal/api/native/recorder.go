@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
@@ -106,6 +108,11 @@ func textField(message any, path ...protoreflect.Name) string {
 // before the core, so that the record is whole when it is committed.
 func detail(ctx context.Context, format string, args ...any) {
 	callOf(ctx).audit.Describe(func(r *model.AuditRecord) { r.Detail = fmt.Sprintf(format, args...) })
+}
+
+// summarize makes a detail of a message that holds no secret.
+func summarize(ctx context.Context, m proto.Message) {
+	detail(ctx, "%s", strings.Join(strings.Fields(prototext.MarshalOptions{}.Format(m)), " "))
 }
 
 // concerns files a call's audit record under another namespace than its rule does.

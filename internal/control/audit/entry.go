@@ -53,8 +53,7 @@ func (t *Trail) Begin(ctx context.Context, r model.AuditRecord, change bool) (co
 func (e *Entry) ride(decided *model.Changes) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	// Work that a quota refuses is not what the call asked for.
-	if e.ended || e.saved.ID != "" || len(decided.QuotaRefusals) > 0 {
+	if e.ended || e.saved.ID != "" {
 		return
 	}
 	// The caller has given no id for a new job or credential, and perhaps only the start of another's.

@@ -24,6 +24,15 @@ func (s *Service) WriteFlowState(ctx context.Context, id string, w io.Writer) er
 	return s.writeState(ctx, v, w)
 }
 
+// PeekFlowState is WriteFlowState for a reader who may not end the job.
+func (s *Service) PeekFlowState(ctx context.Context, id string, w io.Writer) error {
+	v, err := s.Get(ctx, id)
+	if err != nil {
+		return err
+	}
+	return s.writeState(ctx, v, w)
+}
+
 // CollectResult writes the final flow state of a job that is waiting for its owner
 // to read it, which ends the job. For any other it fails with model.ErrConflict.
 func (s *Service) CollectResult(ctx context.Context, id string, w io.Writer) error {

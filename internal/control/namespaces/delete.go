@@ -84,18 +84,8 @@ func (i *inventory) add(count int, what, command string) {
 }
 
 func residents(state *ledger.State, name string, imports []model.Import) (left inventory) {
-	live := map[string]bool{}
-	for id, job := range state.Jobs {
-		if job.Namespace == name {
-			live[id] = true
-		}
-	}
-	for _, a := range state.Allocations {
-		if a.Namespace == name {
-			live[a.Owner] = true
-		}
-	}
-	left.add(len(live), "unfinished job", "job ls")
+	left.add(len(workOf(state, name).Jobs), "unfinished job", "job ls")
+	left.add(len(state.Index.Homes(name)), "volume", "volume ls")
 	left.add(len(state.Secrets[name]), "secret", "secret ls")
 	images := 0
 	for _, i := range imports {
