@@ -28,6 +28,8 @@ const (
 	socketDoor relay.Door = "socket"
 	// residentDoor is for the nodes inside the servers.
 	residentDoor relay.Door = "resident"
+	// handOverPatience is how long requests under way, on all listeners, hold up a stop.
+	handOverPatience = 2 * time.Second
 )
 
 // A peer is a server that shares its database. It keeps its listeners and its node
@@ -178,11 +180,12 @@ func (p *peer) serveTerm(ctx context.Context, lease *store.Lease) (err error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	go func() {
+		<-ctx.Done()
 		select {
 		case <-lease.Done():
-			term.End() // callers need not wait until all has wound down
-		case <-ctx.Done():
+		case <-time.After(handOverPatience):
 		}
+		term.End() // callers need not wait until all has wound down
 	}()
 	s := &server{
 		config: p.config, log: p.log, stop: stop, outbound: p.outbound, store: lease.Store, storage: p.storage, disk: p.disk,
@@ -202,7 +205,7 @@ func (p *peer) serveTerm(ctx context.Context, lease *store.Lease) (err error) {
 		select {
 		case <-p.settled:
 		default:
-			p.failure.Store(&err)
+			p.failure.Store(new(err))
 			p.settle()
 			p.stop()
 			return nil

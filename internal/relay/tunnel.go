@@ -133,7 +133,7 @@ func (r *Relay) greet(ctx context.Context, address string, hello greeting) (*tls
 		err = errNoDoor
 		r.log.Warn("cannot relay a connection", "listener", hello.Door, "error", err)
 	default:
-		err = errors.New("the server there is not active")
+		err = errors.New("the server there is not active; see whether the database is up")
 	}
 	_ = raw.Close()
 	return nil, err

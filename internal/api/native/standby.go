@@ -57,9 +57,10 @@ func ServeStandby(ctx context.Context, listener net.Listener, p Process, dial fu
 	transport := &http.Transport{
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
 		Protocols:   new(http.Protocols), DisableCompression: true,
+		// An idle connection would hold up the active server's stop, or lead to a dead one.
+		DisableKeepAlives: true,
 	}
 	transport.Protocols.SetUnencryptedHTTP2(true)
-	defer transport.CloseIdleConnections()
 	quiet := log.New(io.Discard, "", 0) // a broken call tells its caller
 	mux := http.NewServeMux()
 	mux.Handle("/", &httputil.ReverseProxy{
