@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/klauspost/compress/zstd"
+
 	it "github.com/berth/berth/internal/image/imagetest"
 )
 
@@ -221,4 +223,27 @@ func TestSecretsDisksAndPortsOnAnAgent(t *testing.T) {
 	if strings.Contains(a.process.stderr.String(), value) {
 		t.Error("the agent logged the value")
 	}
+}
+
+func TestSecretsStaySealedInABackupAndComeBack(t *testing.T) {
+	t.Parallel()
+	b := newBerth(t)
+	value := b.storeSecret("token")
+	b.sh("true", tokenFlags...).exits(0)
+	file := filepath.Join(b.dir, "backup")
+	b.must("server", "backup", "--with-key", file)
+	packed, err := os.ReadFile(file)
+	check(t, err)
+	decoder, err := zstd.NewReader(nil)
+	check(t, err)
+	defer decoder.Close()
+	archive, err := decoder.DecodeAll(packed, nil)
+	check(t, err)
+	contains(t, "the backup", string(archive), `"secrets"`)
+	check(t, os.WriteFile(filepath.Join(b.home, "unpacked"), archive, 0o600))
+	b.wantUnwritten(value)
+
+	blank := newBerthWith(t, setup{cold: true})
+	blank.must("server", "restore", file)
+	blank.sh(readSecret, tokenFlags...).exits(0).prints(strings.Repeat(checksum(value), 2))
 }
