@@ -21,8 +21,8 @@ func writeAccess(ctx context.Context, w *writer, c model.Changes) {
 		w.exec(ctx, `DELETE FROM credentials WHERE principal = $1`, name)
 		w.exec(ctx, `DELETE FROM principals WHERE name = $1`, name)
 	}
-	for _, r := range c.Audit {
-		w.exec(ctx, `INSERT INTO audit (at, id, namespace, principal, verdict, record) VALUES ($1, $2, $3, $4, $5, $6)
+	for _, r := range latest(c.Audit, func(r model.AuditRecord) TimeCursor { return TimeCursor{r.At.UnixNano(), r.ID} }) {
+		w.row(ctx, `INSERT INTO audit (at, id, namespace, principal, verdict, record) VALUES ($1, $2, $3, $4, $5, $6)
 			ON CONFLICT (at, id) DO UPDATE SET namespace = excluded.namespace, verdict = excluded.verdict, record = excluded.record`,
 			r.At.UnixNano(), r.ID, r.Namespace, r.Principal, string(r.Verdict), encode(w, r))
 	}

@@ -33,12 +33,11 @@ func TestEachKindOfRecordIsReadBackUntilItIsDeleted(t *testing.T) {
 	job := c.Jobs[0]
 	c.Routes = []model.Route{{Endpoint: "web", Job: job.ID, Task: 1, Port: 65535}}
 	c.Pools, c.Nodes, c.JoinTokens = []model.Pool{{Name: "gpu"}}, []model.Node{{ID: "n"}}, []model.JoinToken{{ID: "j"}}
-	c.Tokens, c.Namespaces = []model.Token{{ID: "t"}}, []model.Namespace{{Name: "team"}}
+	c.Namespaces = []model.Namespace{{Name: "team"}}
 	c.QuotaRefusals = []model.QuotaRefusal{{ID: "q", Namespace: "team", At: time.Unix(1, 0)}}
 	must(t, s.Commit(ctx, c))
 	equal(t, "route", c.Routes[0], got(s.Route(ctx, "WEB"))(t))
 	equal(t, "pool", c.Pools[0], got(s.Pool(ctx, "gpu"))(t))
-	equal(t, "token", c.Tokens[0], got(s.Token(ctx, "t"))(t))
 	equal(t, "allocation", c.Allocations[0], got(s.Allocation(ctx, c.Allocations[0].ID))(t))
 	equal(t, "jobs by prefix", c.Jobs, got(s.JobsByPrefix(ctx, "", job.ID[:4], 2))(t))
 	equal(t, "another namespace's", nil, got(s.JobsByPrefix(ctx, "other", job.ID[:4], 2))(t))
@@ -46,9 +45,8 @@ func TestEachKindOfRecordIsReadBackUntilItIsDeleted(t *testing.T) {
 	equal(t, "namespaces", c.Namespaces, live.Namespaces)
 	equal(t, "join tokens", c.JoinTokens, live.JoinTokens)
 
-	must(t, s.Commit(ctx, model.Changes{DeletedJobs: []string{job.ID}, DeletedTokens: []string{"t"}, DeletedNodes: []string{"n"}, DeletedJoinTokens: []string{"j"}}))
+	must(t, s.Commit(ctx, model.Changes{DeletedJobs: []string{job.ID}, DeletedNodes: []string{"n"}, DeletedJoinTokens: []string{"j"}}))
 	wantNotFound(s.Route(ctx, "web"))(t)
-	wantNotFound(s.Token(ctx, "t"))(t)
 	equal(t, "live", model.Changes{Namespaces: c.Namespaces}, got(s.Live(ctx))(t))
 }
 
@@ -72,6 +70,33 @@ func TestSecretsImportsAndPlacesAreReadBackUntilTheyAreDeleted(t *testing.T) {
 	equal(t, "live", model.Changes{PoolSettings: c.PoolSettings}, got(s.Live(ctx))(t))
 }
 
+func TestDeletedPrincipalTakesItsCredentialsAlong(t *testing.T) {
+	s, ctx := open(t, t.TempDir()), t.Context()
+	c := model.Changes{Principals: []model.Principal{{Name: "p"}}, Credentials: []model.PrincipalCredential{{ID: "c", Principal: "p"}}}
+	must(t, s.Commit(ctx, c))
+	equal(t, "principals", c, got(s.Principals(ctx))(t))
+	must(t, s.Commit(ctx, model.Changes{DeletedPrincipals: []string{"p"}}))
+	equal(t, "principals", model.Changes{}, got(s.Principals(ctx))(t))
+}
+
+func TestAuditIsFilteredAndTrimmed(t *testing.T) {
+	s, ctx := open(t, t.TempDir()), t.Context()
+	all := []model.AuditRecord{
+		{ID: "d", At: time.Unix(4, 0), Verdict: "unauthenticated"},
+		{ID: "c", At: time.Unix(3, 0), Verdict: "unauthenticated"},
+		{ID: "b", At: time.Unix(2, 0), Verdict: "denied", Namespace: "team", Principal: "p"},
+		{ID: "a", At: time.Unix(1, 0), Namespace: "team", Principal: "q"},
+	}
+	must(t, s.Commit(ctx, model.Changes{Audit: slices.Concat(all, all)}))
+	for filter, want := range map[AuditFilter][]model.AuditRecord{
+		{}: all, {Namespace: "team"}: all[2:], {Refused: true}: all[:3], {Namespace: "team", Principal: "q"}: all[3:], {Since: all[1].At.UnixNano()}: all[:2],
+	} {
+		equal(t, fmt.Sprintf("%+v", filter), want, got(s.Audit(ctx, filter, TimeCursor{}, 9))(t))
+	}
+	must(t, s.Commit(ctx, model.Changes{AuditTrims: []model.AuditTrim{{Before: all[2].At, Strangers: 1}}}))
+	equal(t, "after the trim", []model.AuditRecord{all[0], all[2]}, got(s.Audit(ctx, AuditFilter{}, TimeCursor{}, 9))(t))
+}
+
 func TestKeyIsMadeOnce(t *testing.T) {
 	dir := t.TempDir()
 	for _, made := range []string{"first", "second"} {
@@ -81,15 +106,14 @@ func TestKeyIsMadeOnce(t *testing.T) {
 }
 
 func TestTextIsOrderedByItsBytes(t *testing.T) {
-	s, ids := open(t, t.TempDir()), []string{"B", "Z", "_", "a", "a-c", "ab", "é"}
-	var want []model.Token
-	for _, id := range ids {
-		want = append(want, model.Token{ID: id})
+	s := open(t, t.TempDir())
+	var want []model.QuotaRefusal
+	for _, id := range []string{"é", "ab", "a-c", "a", "_", "Z", "B"} {
+		want = append(want, model.QuotaRefusal{ID: id, Namespace: "team", At: time.Unix(1, 0)})
 	}
-	backward := slices.Clone(want)
-	slices.Reverse(backward)
-	must(t, s.Commit(t.Context(), model.Changes{Tokens: backward}))
-	equal(t, "tokens", want, got(s.Tokens(t.Context()))(t))
+	must(t, s.Commit(t.Context(), model.Changes{QuotaRefusals: want}))
+	equal(t, "refusals", want, got(s.QuotaRefusals(t.Context(), "team", TimeCursor{}, 9))(t))
+	equal(t, "those after a", want[4:], got(s.QuotaRefusals(t.Context(), "team", TimeCursor{At: want[0].At.UnixNano(), ID: "a"}, 9))(t))
 }
 
 func TestAnyBytesMayBeCommittedAndSought(t *testing.T) {
