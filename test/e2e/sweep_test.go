@@ -103,8 +103,9 @@ func TestSweepWithABadRowStartsNoRow(t *testing.T) {
 	t.Parallel()
 	b := newBerth(t)
 	file := b.file(task("say", "echo %%global.variables.A%%"))
-	b.do("run", file, "--matrix", b.write("rows.json", `[{"A": 1}, {"B": 2}]`)).exits(125).says("row 2")
+	b.sh("true", "--matrix", b.write("rows.json", `[{"A": 1}, {"A": "\u0000"}]`)).exits(125).says("row 2")
 	b.do("run", file, "--matrix", b.write("rows.csv", "A,B\n1\n")).exits(125).says("rows.csv: line 2")
 	b.sh("true", "--parallel", "2").exits(125).says("--matrix")
 	equal(t, "jobs", len(b.jobs()), 0)
+	b.do("run", file, "--matrix", b.write("rows.json", `[{"A": 1}, {"B": 2}]`)).exits(2).says("warning: row 2:", `"A" is not in`)
 }

@@ -20,7 +20,8 @@ import (
 )
 
 const (
-	maxSweepRows = 10_000
+	maxSweepRows     = 10_000
+	maxSweepWarnings = 100
 	// maxSweepSize bounds the rows times what each has a copy of: they are committed as one.
 	maxSweepSize = 64 << 20
 	// parallelClaims lets the claims of many jobs share the blob store's waits.
@@ -58,6 +59,7 @@ func (s *Service) SubmitSweep(ctx context.Context, sub Submission, m Matrix) (id
 	}
 	id = model.NewID(s.Now(), rand.Uint64())
 	members, show := make([]member, len(m.Rows)), flow.NewVariableRedactor()
+	said := map[string]bool{}
 	for i, row := range m.Rows {
 		compiled, err := s.compile(withRow(sub, row))
 		if err == nil && (compiled.Plan.Logistics.Send.Mode != model.TransferNone || compiled.Placement.NoQueue) {
@@ -75,9 +77,13 @@ func (s *Service) SubmitSweep(ctx context.Context, sub Submission, m Matrix) (id
 			return "", nil, fmt.Errorf("row %d: %w", i+1, err)
 		}
 		for _, warning := range compiled.Warnings {
-			if len(warnings) < 100 && !slices.Contains(warnings, warning) {
-				warnings = append(warnings, warning)
+			if said[warning] || len(said) == maxSweepWarnings {
+				continue
 			}
+			if said[warning] = true; i > 0 {
+				warning = fmt.Sprintf("row %d: %s", i+1, warning)
+			}
+			warnings = append(warnings, warning)
 		}
 	}
 	return id, warnings, s.enlist(ctx, members, ticket, id, warnings)
