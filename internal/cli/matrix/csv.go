@@ -66,6 +66,9 @@ func (m *Matrix) readCSV(text string) error {
 			return err
 		}
 	}
+	if last := records[len(records)-1]; len(records) > 2 && slices.Contains([]string{"total", "totals", "sum", "average"}, strings.ToLower(last.cells[0])) {
+		m.Warnings = append(m.Warnings, fmt.Sprintf("line %d looks like a sheet's summary, and is run like any row; delete it if it is one", last.line))
+	}
 	return nil
 }
 

@@ -40,6 +40,9 @@ func Read(name string, data []byte) (*Matrix, error) {
 	if err != nil {
 		return nil, err
 	}
+	if strings.HasPrefix(text, "```") {
+		return nil, errors.New("it starts with a Markdown fence; delete the lines with ```")
+	}
 	switch format(name, text) {
 	case "json":
 		err = m.readJSON(text)

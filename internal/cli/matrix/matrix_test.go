@@ -37,8 +37,8 @@ func TestFileAsPeopleSaveItReadsLikeACleanOne(t *testing.T) {
 }
 
 func TestGuessIsSaid(t *testing.T) {
-	m, err := matrix.Read("a.csv", []byte("LR;TAG\n0,5;caf\xe9\n"))
-	if err != nil || m.Rows[0]["TAG"] != "café" || m.Rows[0]["LR"] != "0,5" || len(m.Warnings) != 2 {
+	m, err := matrix.Read("a.csv", []byte("LR;TAG\n0,5;caf\xe9\nTotal;\n"))
+	if err != nil || m.Rows[0]["TAG"] != "café" || m.Rows[0]["LR"] != "0,5" || len(m.Warnings) != 3 {
 		t.Errorf("read %+v, %v", m, err)
 	}
 }
@@ -46,6 +46,7 @@ func TestGuessIsSaid(t *testing.T) {
 func TestBadFileIsRefusedWithItsCause(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                               "no rows",
+		"```\nA\n1\n```":                 "Markdown fence",
 		"A,B\n":                          "no rows",
 		"Runs\nA,B\n1,2":                 "no title",
 		"A,A\n1,2":                       `line 1: "A" is there twice`,
