@@ -131,7 +131,38 @@ func scheduling(context.Context, *lab) error {
 		const percent = schedulerRounds * jobsARound / 100
 		fmt.Fprintf(table, "%s\t%s\t%s\t%.2f\t%d%% and %d%%\n", s.name, small, large, float64(large)/float64(small), started[0]/percent, started[1]/percent)
 	}
-	return errors.Join(table.Flush(), planBatch())
+	return errors.Join(table.Flush(), longQueue(), planBatch())
+}
+
+// longQueue times the turns that follow the end of a job on a full cluster.
+func longQueue() error {
+	const nodes, turns = 1000, 20_000
+	for _, length := range []int{1000, 100_000} {
+		c, queued := newTestCluster(nodes, model.Spread), map[string]scheduler.Request{}
+		c.fill(nodes, 40)
+		var took time.Duration
+		for started := 0; started < turns; {
+			for len(queued) < length {
+				r := c.request()
+				queued[r.ID] = r
+				c.Enqueue(r)
+			}
+			if len(c.running) == 0 {
+				return errors.New("nothing runs, and nothing starts")
+			}
+			began := time.Now()
+			c.endAny()
+			for id, p, ok := c.Next(); ok; id, p, ok = c.Next() {
+				c.Dequeue(id)
+				c.book(queued[id], p)
+				delete(queued, id)
+				started++
+			}
+			took += time.Since(began)
+		}
+		fmt.Printf("a placement on %d full nodes, with %d unlike jobs queued: %s\n", nodes, length, took/turns)
+	}
+	return nil
 }
 
 func planBatch() error {

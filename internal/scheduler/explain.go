@@ -142,8 +142,10 @@ func (x *Index) Refuses(r Request) (Explanation, bool) {
 	}
 	w := x.newWaiter(r)
 	if w.filter.pin.node == "" && covers(w.tenant.limit(), need(&r.Demand)) {
-		candidates := w.pool.candidates(w.filter)
-		if len(r.Demand.Capabilities) == 0 || len(candidates) > few && len(w.pool.view(w.filter, candidates).members) > 0 {
+		if len(r.Demand.Capabilities) == 0 {
+			return Explanation{}, false
+		}
+		if v := w.pool.viewIfMany(w.filter); v != nil && len(v.members) > 0 {
 			return Explanation{}, false
 		}
 	}

@@ -2,10 +2,7 @@ package scheduler
 
 import (
 	"cmp"
-	"container/list"
 	"slices"
-
-	"github.com/berth/berth/internal/model"
 )
 
 // A lane has a namespace's waiters that ask the same of a node, amounts apart. It finds
@@ -25,24 +22,6 @@ type lane struct {
 type laneKey struct {
 	namespace, traits, ports string
 	pin                      pin
-}
-
-// A class has the waiters of a lane that only their arrival tells apart. Classes form
-// a treap in the order of their first waiters.
-type class struct {
-	classKey
-	waiters list.List
-	first   *waiter
-
-	left, right *class
-	weight      uint64
-	// least is the smallest request in the subtree, of each resource.
-	least model.Resources
-}
-
-type classKey struct {
-	priority  int
-	resources model.Resources
 }
 
 func (w *waiter) laneKey() laneKey {
@@ -110,79 +89,10 @@ func (l *lane) reorder(c *class) {
 	}
 	c.first, c.left, c.right = c.waiters.Front().Value.(*waiter), nil, nil
 	before, after := l.root.split(c.first)
-	l.root = join(join(before, c.summed()), after)
+	l.root = join(join(before, c.changed()), after)
 }
 
 // inTurn orders the waiters of one namespace.
 func inTurn(a, b *waiter) int {
 	return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.arrival, b.arrival))
-}
-
-// find returns the first waiter whose resources fit. What is smaller than something
-// that fits must fit too.
-func (c *class) find(fits func(model.Resources) bool) *waiter {
-	if c == nil || !fits(c.least) {
-		return nil
-	}
-	if w := c.left.find(fits); w != nil {
-		return w
-	}
-	if c.resources == c.least || fits(c.resources) {
-		return c.first
-	}
-	return c.right.find(fits)
-}
-
-func (c *class) summed() *class {
-	c.least = c.resources
-	for _, child := range [...]*class{c.left, c.right} {
-		if child != nil {
-			a, b := c.least, child.least
-			c.least = model.Resources{MilliCPU: min(a.MilliCPU, b.MilliCPU), Memory: min(a.Memory, b.Memory), Disk: min(a.Disk, b.Disk)}
-		}
-	}
-	return c
-}
-
-func (c *class) split(at *waiter) (before, after *class) {
-	switch {
-	case c == nil:
-		return nil, nil
-	case inTurn(c.first, at) < 0:
-		c.right, after = c.right.split(at)
-		return c.summed(), after
-	}
-	before, c.left = c.left.split(at)
-	return before, c.summed()
-}
-
-func (c *class) without(gone *class) *class {
-	switch {
-	case c == gone:
-		return join(c.left, c.right)
-	case inTurn(gone.first, c.first) < 0:
-		c.left = c.left.without(gone)
-	default:
-		c.right = c.right.without(gone)
-	}
-	return c.summed()
-}
-
-func join(before, after *class) *class {
-	switch {
-	case before == nil || after == nil:
-		return cmp.Or(before, after)
-	case before.weight > after.weight:
-		before.right = join(before.right, after)
-		return before.summed()
-	}
-	after.left = join(before, after.left)
-	return after.summed()
-}
-
-// scramble stands in for the random numbers that balance a treap.
-func scramble(n uint64) uint64 {
-	const golden = 0x9e3779b97f4a7c15
-	n *= golden
-	return (n ^ n>>32) * golden
 }

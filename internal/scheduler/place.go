@@ -100,6 +100,14 @@ func (p *pool) candidates(f filter) nodeSet {
 	return best
 }
 
+// viewIfMany returns nil for a filter whose nodes are looked at one by one.
+func (p *pool) viewIfMany(f filter) *view {
+	if candidates := p.candidates(f); f.pin.node == "" && len(candidates) > few {
+		return p.view(f, candidates)
+	}
+	return nil
+}
+
 // search returns the node that a strategy likes best of those that match and have
 // room for r, or nil.
 func (x *Index) search(p *pool, f filter, r model.Resources, strategy model.Strategy) *entry {
@@ -110,13 +118,12 @@ func (x *Index) search(p *pool, f filter, r model.Resources, strategy model.Stra
 		}
 		return nil
 	}
-	candidates := p.candidates(f)
-	if len(candidates) > few {
-		return p.view(f, candidates).search(f.demand, r, strategy)
+	if v := p.viewIfMany(f); v != nil {
+		return v.search(f.demand, r, strategy)
 	}
 	var best *entry
 	var bestRank int
-	for e := range candidates {
+	for e := range p.candidates(f) {
 		rank, _ := e.load(f.demand.GPU != nil)
 		if strategy == model.Pack {
 			rank = -rank

@@ -22,7 +22,8 @@ func (x *Index) misdirected(r *Request) (Explanation, bool) {
 		here := fmt.Sprintf("the volume %s is on node %s", home.Name, home.Node)
 		switch {
 		case x.Gone(home):
-			return refuse(here+", which has been removed", fmt.Sprintf("`berth volume rm %s` forgets it, and the next job makes an empty one", home.Name))
+			return refuse(here+", which has been removed", fmt.Sprintf(
+				"`berth volume rm %s` lets the next job make an empty one, and `berth volume create %[1]s --node NAME` takes the files that a node has", home.Name))
 		case node != "" && node != home.Node:
 			return refuse(tie+", but "+here, "a job runs on one node, and a volume does not move")
 		}

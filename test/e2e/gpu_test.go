@@ -133,7 +133,7 @@ func TestJobThatNoMachineSatisfiesSaysSoAndCanGiveUp(t *testing.T) {
 	gpu := task("a", "true").with("gpu", true)
 	for reason, file := range map[string]string{
 		"976.6 GiB asked, at most 8 GiB":        b.fileWith(needing(fields{"vram_total_mb": 999999}), task("a", "true")),
-		"CUDA 13.1: the driver goes up to 13.0": b.fileWith(needing(fields{"required_cuda": []string{"13.1"}}), gpu),
+		"CUDA 13.1 (the driver goes up to 13.0": b.fileWith(needing(fields{"required_cuda": []string{"13.1"}}), gpu),
 		"trusted execution environment SEV-SNP": b.file(task("a", "true").with("trusted_execution_env", "SEV-SNP")),
 	} {
 		id := b.must("run", "-d", file)
@@ -150,7 +150,7 @@ func TestWaitForAGPUDoesNotUseUpTheRunTime(t *testing.T) {
 	holder := b.detach(gate, "--gpus", "1")
 	waiter := b.detach("sleep 900", "--gpus", "1", "--timeout", "1s")
 	// This one has come later, and outlasts the waiter's timeout.
-	b.sh("true", "--gpus", "1", "--queue-timeout", "1100ms").exits(124).says("behind earlier jobs that need GPUs")
+	b.sh("true", "--gpus", "1", "--queue-timeout", "1100ms").exits(124).says("too few free GPUs")
 	b.awaitReason(waiter, "0 free")
 	b.release(b.awaitRunning(holder, 0))
 	b.do("job", "wait", waiter).exits(124)

@@ -21,8 +21,9 @@ func settle(s *ledger.State, id model.VolumeID, node string, now time.Time) (mod
 	}
 	home, exists := s.Index.Home(id)
 	switch {
-	case exists && s.Index.Gone(home):
-		return home, conflict("the volume %s was on node %s, which has been removed; `berth volume rm %[1]s` forgets it", id.Name, home.Node)
+	case exists && s.Index.Gone(home) && node == "":
+		return home, conflict("the volume %s was on node %s, which has been removed; name its new home with --node", id.Name, home.Node)
+	case exists && s.Index.Gone(home): // the machine may have joined again, with the files
 	case exists && node != "" && node != home.Node:
 		return home, conflict("the volume %s is on node %s already, and a volume does not move", id.Name, home.Node)
 	case exists:
