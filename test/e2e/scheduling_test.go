@@ -146,3 +146,26 @@ func TestExplainSaysWhyAJobFailed(t *testing.T) {
 	}
 	b.do("explain", "nosuchjob").exits(1).says("no job")
 }
+
+func TestQuotaRefusesWhatCanNeverFitAndQueuesTheRest(t *testing.T) {
+	t.Parallel()
+	b := newBerth(t)
+	b.must("quota", "set", "--memory", "256M")
+	first := b.awaitRunning(b.detach(gate, "--memory", "200M"), 0)
+	b.sh("true", "--memory", "300M").exits(125).says("quota of namespace default is too small", "300 MiB of memory asked, 256 MiB in all")
+	b.sh("true", "--memory", "100M", "--no-queue").exits(125).says("56 MiB left of 256 MiB")
+	if e := b.dryRun(125, "--memory", "300M"); *e.CanEverFit {
+		t.Errorf("a job that is larger than its quota: %+v", e)
+	}
+	equal(t, "jobs", len(b.jobs()), 1)
+	b.killServer()
+	equal(t, "refusals", len(read[[]struct{}](b, "quota", "events")), 2)
+
+	second, third := b.detach(gate, "--memory", "100M"), b.detach("true", "--memory", "200M")
+	b.do("explain", second).exits(0).shows("quota of namespace default has too little left", "berth quota set")
+	b.release(first)
+	b.awaitRunning(second, 0)
+	equal(t, "the third job", b.job(third).State, "queued")
+	b.must("quota", "unset")
+	b.do("job", "wait", third).exits(0)
+}
