@@ -129,14 +129,16 @@ func TestFullDiskRefusesNewWorkButNotWhatMakesRoom(t *testing.T) {
 			b.awaitRunning(running, 0)
 			b.awaitBallast()
 
+			volumes := b.must("volume", "ls", "-o", "json")
 			disk.fill(6 << 20)
 			advice := []string{"disk is full", "berth df"}
 			b.sh("true").exits(125).says(advice...).says("below 8 MiB", "berth job rm")
 			b.sh("true", "--copy", b.write("input", "text")+":/input").exits(125).says(advice...)
 			b.feed(imageWith(t).OCILayout(t, "new"), "image", "import", "-", "new").exits(1).says(advice...)
 			b.do("image", "pull", pulled).exits(1).says(advice...)
-			b.do("volume", "create", "new").exits(1).says(advice...)
+			b.do("volume", "create", "new", "--node", "local").exits(1).says(advice...)
 			b.awaitNodeState("local", "disk-full")
+			equal(t, "volumes", b.must("volume", "ls", "-o", "json"), volumes)
 
 			for _, command := range [][]string{
 				{"job", "ls"}, {"image", "ls"}, {"volume", "ls"}, {"df"}, {"job", "logs", first},

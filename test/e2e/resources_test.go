@@ -192,12 +192,10 @@ func TestDownloadEvictsOthersToFitOrSaysThatItCannot(t *testing.T) {
 	t.Parallel()
 	m := newModelStores(t)
 	b := newBerthWith(t, setup{cold: true, settings: m.settings() + "\nmin-free-disk: 1"})
-	// Not mounted below the home, where the shims of other tests would hold it.
-	cache := t.TempDir()
+	cache := filepath.Join(b.home, "node/downloads")
+	check(t, os.MkdirAll(cache, 0o700))
 	check(t, syscall.Mount("tmpfs", cache, "tmpfs", 0, "size=3m"))
 	defer func() { check(t, syscall.Unmount(cache, syscall.MNT_DETACH)) }()
-	check(t, os.MkdirAll(b.node, 0o700))
-	check(t, os.Symlink(cache, filepath.Join(b.node, "downloads")))
 	b.importImage(busybox, imageWith(t))
 	job := func(bucket, script string) string {
 		m.s3.Put(bucket, "k", strings.Repeat("x", 2<<20))
