@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -102,11 +103,11 @@ func (a *app) imageListCommand() *cobra.Command {
 	asJSON := addOutputFlag(cmd)
 	node := cmd.Flags().String("node", "", "list only what this `node` has")
 	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
-		list, err := c.Images.ListImages(ctx, &berthv1.ListImagesRequest{Node: *node})
+		list, err := wholeList(ctx, c.Images.ListImages, &berthv1.ListImagesRequest{Node: *node})
 		if err != nil {
 			return err
 		}
-		for _, warning := range list.GetWarnings() {
+		for _, warning := range slices.Compact(slices.Sorted(slices.Values(list.GetWarnings()))) {
 			a.console.say("warning: %s", warning)
 		}
 		views, rows := []imageView{}, [][]string{{"NAME", "DIGEST", "SIZE", "SOURCE", "USED", "USES", "KEPT", "NODES"}}

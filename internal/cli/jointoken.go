@@ -74,7 +74,7 @@ func (a *app) joinTokenListCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the join tokens that can still be used", Args: argCount(0, 0)}
 	asJSON := addOutputFlag(cmd)
 	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
-		list, err := c.Nodes.ListJoinTokens(ctx, &berthv1.ListJoinTokensRequest{})
+		list, err := wholeList(ctx, c.Nodes.ListJoinTokens, &berthv1.ListJoinTokensRequest{})
 		if err != nil {
 			return err
 		}

@@ -76,7 +76,7 @@ func (a *app) certificateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "certificate PRINCIPAL FILE",
 		Short: "Make a client certificate, and write it with its key to a new file",
-		Long:  "Make a client certificate, and write it with its key to a new file, in PEM. The key is made here and never sent.",
+		Long:  "Make a client certificate, and write it to a new file, in PEM, with the cluster's authority and its key. The key is made here and never sent.",
 		Args:  argCount(2, 2),
 	}
 	terms := addTermsFlags(cmd, "a year")
@@ -94,13 +94,18 @@ func (a *app) certificateCommand() *cobra.Command {
 				_ = os.Remove(file.Name())
 			}
 		}()
+		// With it in the file, `berth login` knows whom to trust.
+		authority, err := c.Server.GetAuthority(ctx, &berthv1.GetAuthorityRequest{})
+		if err != nil {
+			return err
+		}
 		created, err := c.Access.CreateCertificate(ctx, &berthv1.CreateCertificateRequest{
 			Principal: args[0], Name: terms.name, Lifetime: terms.lifetime.wire(), PublicKey: public,
 		})
 		if err != nil {
 			return err
 		}
-		if _, err := fmt.Fprintf(file, "%s%s", created.GetCertificatePem(), private); err != nil {
+		if _, err := fmt.Fprintf(file, "%s%s%s", created.GetCertificatePem(), authority.GetCertificatePem(), private); err != nil {
 			return err
 		}
 		_, err = fmt.Fprintln(a.Stdout, created.GetCredential().GetId())

@@ -69,7 +69,7 @@ func (a *app) login(ctx context.Context, f loginFlags, addresses []string, setNa
 	if err := contexts.CheckName(name); err != nil {
 		return err
 	}
-	if entry.Token, entry.Certificate, err = a.readLogin(ctx, f); err != nil {
+	if entry.Token, entry.Certificate, err = a.readLogin(f); err != nil {
 		return err
 	}
 	me, err := whoAmI(ctx, entry)

@@ -1,15 +1,11 @@
 package cli
 
 import (
-	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 
 	"golang.org/x/term"
 )
@@ -17,7 +13,7 @@ import (
 // maxCredential bounds what is read as a token, a key or certificates.
 const maxCredential = 1 << 20
 
-func (a *app) readLogin(ctx context.Context, f loginFlags) (token, certificate string, err error) {
+func (a *app) readLogin(f loginFlags) (token, certificate string, err error) {
 	switch {
 	case f.key != "" && f.cert == "":
 		return "", "", errors.New("--key goes with --cert")
@@ -30,7 +26,9 @@ func (a *app) readLogin(ctx context.Context, f loginFlags) (token, certificate s
 	case f.tokenFile != "" && f.tokenFile != "-":
 		token, err = readCredential("--token-file", f.tokenFile)
 	case a.terminal() != nil:
-		token, err = a.promptSecret(ctx, "Token: ")
+		var line []byte
+		line, err = a.prompt(int(a.terminal().Fd()), "Token")
+		token = strings.TrimSpace(string(line))
 	default:
 		token, err = readText(a.Stdin)
 	}
@@ -70,30 +68,4 @@ func (a *app) terminal() *os.File {
 		return f
 	}
 	return nil
-}
-
-// promptSecret reads a line unseen, and leaves the terminal as it was even after a Ctrl-C.
-func (a *app) promptSecret(ctx context.Context, prompt string) (string, error) {
-	fd := int(a.terminal().Fd())
-	state, err := term.GetState(fd)
-	if err != nil {
-		return "", err
-	}
-	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
-	defer stop()
-	fmt.Fprint(a.Stderr, prompt)
-	defer fmt.Fprintln(a.Stderr)
-	var line []byte
-	read := make(chan error, 1)
-	go func() {
-		var err error
-		line, err = term.ReadPassword(fd)
-		read <- err
-	}()
-	select {
-	case err := <-read:
-		return strings.TrimSpace(string(line)), err
-	case <-ctx.Done():
-		return "", cmp.Or[error](term.Restore(fd, state), exitError(128+int(syscall.SIGINT)))
-	}
 }

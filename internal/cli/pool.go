@@ -34,7 +34,7 @@ func (a *app) poolListCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the pools", Args: argCount(0, 0)}
 	asJSON := addOutputFlag(cmd)
 	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
-		list, err := c.Pools.ListPools(ctx, &berthv1.ListPoolsRequest{})
+		list, err := wholeList(ctx, c.Pools.ListPools, &berthv1.ListPoolsRequest{})
 		if err != nil {
 			return err
 		}

@@ -152,7 +152,7 @@ func (s *secretSource) readValue(path, what string) (value []byte, err error) {
 }
 
 // prompt reads a line unseen, and gives the terminal its echo back after a Ctrl-C too.
-func (s *secretSource) prompt(terminal int, what string) ([]byte, error) {
+func (a *app) prompt(terminal int, what string) ([]byte, error) {
 	state, err := term.GetState(terminal)
 	if err != nil {
 		return nil, err
@@ -160,8 +160,8 @@ func (s *secretSource) prompt(terminal int, what string) ([]byte, error) {
 	interrupted := make(chan os.Signal, 1)
 	signal.Notify(interrupted, os.Interrupt)
 	defer signal.Stop(interrupted)
-	fmt.Fprintf(s.Stderr, "%s (not shown): ", printable(what))
-	defer fmt.Fprintln(s.Stderr)
+	fmt.Fprintf(a.Stderr, "%s (not shown): ", printable(what))
+	defer fmt.Fprintln(a.Stderr)
 	var line []byte
 	read := make(chan error, 1)
 	go func() { // it ends with the process if nothing is typed

@@ -70,7 +70,7 @@ func (a *app) volumeListCommand() *cobra.Command {
 	asJSON := addOutputFlag(cmd)
 	quiet := cmd.Flags().BoolP("quiet", "q", false, "print only names")
 	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
-		list, err := c.Files.ListVolumes(ctx, &berthv1.ListVolumesRequest{})
+		list, err := wholeList(ctx, c.Files.ListVolumes, &berthv1.ListVolumesRequest{})
 		if err != nil {
 			return err
 		}

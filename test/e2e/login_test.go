@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"crypto/sha256"
+	"encoding/pem"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -67,7 +69,7 @@ func TestLaptopLogsInWithOnlyAnAddressAndAToken(t *testing.T) {
 		t.Error("the token is still in the file")
 	}
 	login, keyboard := laptop.converse("login")
-	login.await("Token:")
+	login.await("Token (not shown):")
 	fmt.Fprintln(keyboard, token)
 	login.wait().exits(0)
 	equal(t, "jobs", len(laptop.jobs()), 1)
@@ -127,17 +129,19 @@ func TestLoginWithAClientCertificate(t *testing.T) {
 
 func TestLoginToAServerWithTheOperatorsCertificate(t *testing.T) {
 	t.Parallel()
-	b, address := newBerthWith(t, setup{cold: true}), gatewayAddress()
+	const address, named = "127.0.0.1:21443", "localhost:21443"
+	b := newBerthWith(t, setup{cold: true})
 	certificate, key, err := testbed.SelfSigned(time.Now().Add(time.Hour), "localhost", "*.jobs.example.test")
 	check(t, err)
 	b.write("cert.pem", string(certificate))
 	b.write("key.pem", string(key))
 	b.configure(setup{settings: fmt.Sprintf("no-node: true\nlisten: %s\ndomain: jobs.example.test\ntls-cert: %s/cert.pem\ntls-key: %[2]s/key.pem", address, b.dir)})
-	token, named := b.must("token", "create", "--role", "viewer"), "localhost:"+address[strings.LastIndex(address, ":")+1:]
+	token := b.must("token", "create", "--role", "viewer")
 
 	laptop := newCLI(t, setup{})
-	refused := laptop.feed([]byte(token), "login", named).exits(1).says("is not trusted", "--ca")
-	fingerprint := refused.stderr[strings.Index(refused.stderr, "sha256:"):][:len("sha256:")+64]
+	block, _ := pem.Decode(certificate)
+	fingerprint := fmt.Sprintf("sha256:%x", sha256.Sum256(block.Bytes))
+	laptop.feed([]byte(token), "login", named).exits(1).says("is not trusted", fingerprint, "--ca")
 	for answer, code := range map[string]int{"no": 1, "yes": 0} {
 		login, keyboard := laptop.converse("login", named, "--token-file", laptop.write("token", token), "--context", answer)
 		login.await("(yes/no)")

@@ -60,7 +60,9 @@ func (a *archiveReader) Read(p []byte) (int, error) {
 
 func (s imageService) ListImages(ctx context.Context, r *berthv1.ListImagesRequest) (*berthv1.ListImagesResponse, error) {
 	all, unanswered, err := s.images.List(ctx, imageScope(ctx, r.GetNode()))
-	response := &berthv1.ListImagesResponse{Images: wireImages(all...)}
+	page, next := sortedPage(all, r, func(e images.Entry) string { return e.Name + " " + e.Namespace + " " + e.Digest },
+		func(e images.Entry) *berthv1.Image { return wireImages(e)[0] })
+	response := &berthv1.ListImagesResponse{Images: page, NextPageToken: next}
 	for _, failure := range unanswered {
 		response.Warnings = append(response.Warnings, text(failure.Error()))
 	}

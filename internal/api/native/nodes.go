@@ -81,13 +81,10 @@ func (s nodeService) CreateJoinToken(ctx context.Context, r *berthv1.CreateJoinT
 	return &berthv1.CreateJoinTokenResponse{Token: wireJoinToken(token), Text: string(secret), Addresses: s.registrar.Addresses.Now()}, nil
 }
 
-func (s nodeService) ListJoinTokens(ctx context.Context, _ *berthv1.ListJoinTokensRequest) (*berthv1.ListJoinTokensResponse, error) {
+func (s nodeService) ListJoinTokens(ctx context.Context, r *berthv1.ListJoinTokensRequest) (*berthv1.ListJoinTokensResponse, error) {
 	tokens, err := s.registrar.Tokens(ctx)
-	response := &berthv1.ListJoinTokensResponse{}
-	for _, token := range tokens {
-		response.Tokens = append(response.Tokens, wireJoinToken(token))
-	}
-	return response, err
+	page, next := sortedPage(tokens, r, func(t model.JoinToken) string { return fmt.Sprintf("%020d %s", t.CreatedAt.UnixNano(), t.ID) }, wireJoinToken)
+	return &berthv1.ListJoinTokensResponse{Tokens: page, NextPageToken: next}, err
 }
 
 func (s nodeService) RemoveJoinToken(ctx context.Context, r *berthv1.RemoveJoinTokenRequest) (*berthv1.RemoveJoinTokenResponse, error) {

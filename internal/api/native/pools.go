@@ -13,13 +13,10 @@ type poolService struct{ pools *pools.Service }
 
 func newPoolService(c Config) berthv1connect.PoolServiceHandler { return poolService{c.Pools} }
 
-func (s poolService) ListPools(ctx context.Context, _ *berthv1.ListPoolsRequest) (*berthv1.ListPoolsResponse, error) {
+func (s poolService) ListPools(ctx context.Context, r *berthv1.ListPoolsRequest) (*berthv1.ListPoolsResponse, error) {
 	views, err := s.pools.List(ctx)
-	response := &berthv1.ListPoolsResponse{}
-	for _, view := range views {
-		response.Pools = append(response.Pools, wirePool(view))
-	}
-	return response, err
+	page, next := sortedPage(views, r, func(v pools.View) string { return v.Name }, wirePool)
+	return &berthv1.ListPoolsResponse{Pools: page, NextPageToken: next}, err
 }
 
 func (s poolService) GetPool(ctx context.Context, r *berthv1.GetPoolRequest) (*berthv1.GetPoolResponse, error) {

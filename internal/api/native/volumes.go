@@ -18,13 +18,10 @@ func (s fileService) CreateVolume(ctx context.Context, r *berthv1.CreateVolumeRe
 	return &berthv1.CreateVolumeResponse{}, s.volumes().Create(ctx, volumeID(ctx, r.GetName()), r.GetNode())
 }
 
-func (s fileService) ListVolumes(ctx context.Context, _ *berthv1.ListVolumesRequest) (*berthv1.ListVolumesResponse, error) {
+func (s fileService) ListVolumes(ctx context.Context, r *berthv1.ListVolumesRequest) (*berthv1.ListVolumesResponse, error) {
 	copies, err := s.volumes().List(ctx, namespaceOf(ctx))
-	response := &berthv1.ListVolumesResponse{}
-	for _, c := range copies {
-		response.Volumes = append(response.Volumes, wireVolume(c))
-	}
-	return response, err
+	page, next := sortedPage(copies, r, func(c volumes.Copy) string { return c.Name + " " + c.Node }, wireVolume)
+	return &berthv1.ListVolumesResponse{Volumes: page, NextPageToken: next}, err
 }
 
 func (s fileService) GetVolume(ctx context.Context, r *berthv1.GetVolumeRequest) (*berthv1.GetVolumeResponse, error) {
