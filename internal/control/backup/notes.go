@@ -64,5 +64,6 @@ func (r *restore) restoreNotes() []string {
 		notes = append(notes, "all that happened later is lost: nodes end work that was submitted since, and nodes that joined since must join again",
 			"tokens, credentials and nodes that were removed since are valid again; remove them again")
 	}
-	return append(notes, "settings.yaml is not restored; start `berth server` with this database and blob store, at an address that the agents know")
+	return append(notes, "settings.yaml is not restored; start `berth server` with this database and blob store, at an address that the agents know",
+		"the server will soon remove jobs that are past its --retention, 30 days unless you set it")
 }

@@ -28,11 +28,12 @@ func newRestored(t *testing.T) *restored {
 			Demand: model.Demand{Pool: model.DefaultPool, Resources: model.Resources{MilliCPU: 1, Memory: 1}},
 		}
 	}
-	running := job("running", model.JobRunning, "running.1")
+	running, held := job("running", model.JobRunning, "running.1"), job("held", model.JobQueued)
+	running.Sweep, held.Sweep = model.SweepRow{Sweep: "s", Row: 1, Parallel: 1}, model.SweepRow{Sweep: "s", Row: 2, Parallel: 1, Held: true}
 	r.state.Apply(model.Changes{
 		Jobs: []model.Job{
 			job("awaiting", model.JobAwaiting), job("queued", model.JobQueued), job("retry", model.JobQueued, "retry.1"),
-			job("delivering", model.JobDelivering), running,
+			job("delivering", model.JobDelivering), running, held,
 		},
 		Allocations: []model.Allocation{{
 			ID: "running.1", Namespace: running.Namespace, Owner: running.ID, Node: "n", Demand: running.Demand, Generation: 2,
@@ -71,7 +72,7 @@ func finished(sequence int64, outcome model.Outcome) ledger.Decision {
 
 func TestRestoredJobsWithoutANodeFailAndDeliverNothing(t *testing.T) {
 	r := newRestored(t)
-	for id, was := range map[string]string{"awaiting": "waiting for its definition", "queued": "was queued", "retry": "due a retry"} {
+	for id, was := range map[string]string{"awaiting": "waiting for its definition", "queued": "was queued", "held": "was queued", "retry": "due a retry"} {
 		if job := r.jobs[id]; job.Phase != model.JobFailed || job.ExitCode != model.ExitCodeBerth || !strings.Contains(job.Reason, was) || !strings.Contains(job.Reason, "2001-09-09") {
 			t.Errorf("the job is %+v", job)
 		}

@@ -90,6 +90,11 @@ func (k *Keeper) Expire(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	for named := range k.Policy {
+		if named != "" && !slices.Contains(namespaces, named) {
+			k.Log.Warn("the retention setting names a namespace that does not exist; see `berth namespace ls`", "namespace", named)
+		}
+	}
 	slices.Sort(namespaces)
 	for _, namespace := range slices.Compact(namespaces) {
 		if keep := k.Policy.Of(namespace); keep > 0 {
@@ -101,6 +106,7 @@ func (k *Keeper) Expire(ctx context.Context) error {
 }
 
 func (k *Keeper) expireJobs(ctx context.Context, namespace string, cutoff time.Time) error {
+	expiry := k.Jobs.NewExpiry(cutoff)
 	// What ended before the cutoff was also made before it.
 	for after := (store.JobCursor{Created: cutoff.UnixNano(), ID: model.NewID(cutoff, 0)}); ; {
 		page, err := k.Store.Jobs(ctx, store.JobFilter{Namespace: namespace}, after, jobBatch)
@@ -109,7 +115,7 @@ func (k *Keeper) expireJobs(ctx context.Context, namespace string, cutoff time.T
 		}
 		last := page[len(page)-1]
 		after = store.JobCursor{Created: last.CreatedAt.UnixNano(), ID: last.ID}
-		removed, err := k.Jobs.Expire(ctx, page, cutoff)
+		removed, err := expiry.Apply(ctx, page)
 		if err != nil {
 			return err
 		}

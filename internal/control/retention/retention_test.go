@@ -71,6 +71,13 @@ func TestOnlyOldEndedWorkGoesHoweverOftenThatIsCut(t *testing.T) {
 	add("stays-recent", "default", model.JobSucceeded, 29*day, model.AllocationReleased, "logs")
 	add("stays-running", "default", model.JobRunning, 99*day, model.AllocationRunning, "logs")
 	add("stays-uncleaned", "default", model.JobFailed, 99*day, model.AllocationFinished, "logs")
+	for _, row := range []struct {
+		id, sweep string
+		age       time.Duration
+	}{{"swept-1", "old", 40 * day}, {"swept-2", "old", 31 * day}, {"stays-with-its-sweep", "recent", 40 * day}, {"stays-young", "recent", day}} {
+		add(row.id, "default", model.JobSucceeded, row.age, model.AllocationReleased, "logs")
+		changes.Jobs[len(changes.Jobs)-1].Sweep.Sweep = row.sweep
+	}
 	changes.QuotaRefusals = []model.QuotaRefusal{{Namespace: "brief", At: now.Add(-2 * day)}, {Namespace: "default", At: now.Add(-2 * day)}}
 	must(db.Commit(ctx, changes), blob.PutBytes(ctx, blobs, "logs/orphan.1/0", nil), blob.PutBytes(ctx, blobs, "artifacts/stays-recent.2/0", nil))
 
@@ -105,7 +112,7 @@ func TestOnlyOldEndedWorkGoesHoweverOftenThatIsCut(t *testing.T) {
 		must(err)
 		stored = append(stored, strings.TrimSuffix(strings.TrimPrefix(info.Key, "logs/"), ".1/0"))
 	}
-	want := []string{"stays-archived", "stays-recent", "stays-running", "stays-uncleaned"}
+	want := []string{"stays-archived", "stays-recent", "stays-running", "stays-uncleaned", "stays-with-its-sweep", "stays-young"}
 	if slices.Sort(stored); !slices.Equal(kept, want) || !slices.Equal(stored, want) {
 		t.Errorf("jobs (-want +got):\n%s\nblobs:\n%s", cmp.Diff(want, kept), cmp.Diff(want, stored))
 	}
