@@ -241,10 +241,14 @@ func (a *app) openRereadable(path string) (*os.File, error) {
 		if err != nil {
 			return nil, err
 		}
-		if info, err := f.Stat(); err == nil && info.Mode().IsRegular() {
+		info, err := f.Stat()
+		if err == nil && info.Mode().IsRegular() {
 			return f, nil
 		}
 		defer f.Close()
+		if err == nil && info.IsDir() {
+			return nil, fmt.Errorf("%s is a directory; name the file that `berth server backup` wrote", path)
+		}
 		from = f
 	}
 	f, err := os.CreateTemp("", "berth-backup")

@@ -152,7 +152,7 @@ func damaged(cause error) error {
 // contents is what a file has been found to hold.
 type contents struct {
 	manifest
-	blobs, blobBytes int64
+	blobBytes int64
 }
 
 // verify reads the whole file.
@@ -166,7 +166,7 @@ func verify(ctx context.Context, file io.ReadSeeker) (c contents, _ error) {
 				return c, damaged(err)
 			}
 		case strings.HasPrefix(e.name, blobsDir):
-			c.blobs, c.blobBytes = c.blobs+1, c.blobBytes+e.size
+			c.blobBytes += e.size
 		}
 	}
 	if c.Layout != layout {

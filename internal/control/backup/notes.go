@@ -12,8 +12,8 @@ const (
 	neverHeld = "it leaves out settings.yaml, TLS certificates and all that is on nodes: volumes, cached images, and the logs of running jobs"
 )
 
-func (c contents) blobCount() string {
-	return fmt.Sprintf("%s (%d blobs, %s)", blobKinds, c.blobs, model.FormatBytes(c.blobBytes))
+func (c contents) blobSize() string {
+	return fmt.Sprintf("%s (%s)", blobKinds, model.FormatBytes(c.blobBytes))
 }
 
 func (c contents) when() string { return c.TakenAt.Format(time.RFC3339) }
@@ -21,7 +21,7 @@ func (c contents) when() string { return c.TakenAt.Format(time.RFC3339) }
 func (c contents) backupNotes(database, blobs, keyFile string) []string {
 	notes := []string{fmt.Sprintf("the backup holds %s as of %s", database, c.when())}
 	if c.HasBlobs {
-		notes = append(notes, "it holds "+c.blobCount())
+		notes = append(notes, "it holds "+c.blobSize())
 	} else {
 		notes = append(notes, fmt.Sprintf("it leaves out %s, which are in %s", blobKinds, blobs))
 	}
@@ -39,7 +39,7 @@ func (c contents) checkNotes() []string {
 		state = "running"
 	}
 	if c.HasBlobs {
-		blobs = "it holds " + c.blobCount()
+		blobs = "it holds " + c.blobSize()
 	}
 	if c.Key != nil {
 		key = "it holds the key"
@@ -51,7 +51,7 @@ func (r *restore) restoreNotes() []string {
 	notes := []string{"restored the cluster as of " + r.when()}
 	switch {
 	case r.HasBlobs:
-		notes = append(notes, fmt.Sprintf("%s are in %s", r.blobCount(), r.Blobs))
+		notes = append(notes, fmt.Sprintf("%s are in %s", r.blobSize(), r.Blobs))
 	case r.present == nil:
 		notes = append(notes, fmt.Sprintf("the backup has no %s: jobs show none, and images must be imported again", blobKinds))
 	}

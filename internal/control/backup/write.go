@@ -133,7 +133,7 @@ func (s *Source) writeBlobs(ctx context.Context, archive *archiveWriter, c *cont
 		if err == nil && !errors.Is(b.err, fs.ErrNotExist) {
 			if err = b.err; err == nil {
 				err = archive.add(blobsDir+b.Key, b.Size, b)
-				c.blobs, c.blobBytes = c.blobs+1, c.blobBytes+b.Size
+				c.blobBytes += b.Size
 			}
 		}
 		if b.err == nil {
