@@ -69,7 +69,13 @@ func TestSnapshotIsOfOneMomentAndPassesThroughSQLiteUnchanged(t *testing.T) {
 	between, last := Database{Path: filepath.Join(t.TempDir(), "db")}, t.TempDir()
 	must(t, between.Load(ctx, original.Format, original.Rows(ctx), original.Identity))
 	must(t, databaseOf(t, last).Load(ctx, original.Format, snapshot(t, between).Rows(ctx), original.Identity))
-	equal(t, "rows", want, dump(t, snapshot(t, databaseOf(t, last))))
+	// A load changes only the revision, and the horizon that goes with it: see disownRevisions.
+	loaded := snapshot(t, databaseOf(t, last))
+	ofRevisions := func(row string) bool {
+		return strings.HasPrefix(row, "cluster[") || strings.HasPrefix(row, "horizons[")
+	}
+	equal(t, "rows", slices.DeleteFunc(want, ofRevisions), slices.DeleteFunc(dump(t, loaded), ofRevisions))
+	equal(t, "data key", original.DataKey, loaded.DataKey)
 
 	key, err := os.ReadFile(filepath.Join(dir, "key"))
 	must(t, errors.Join(err, os.WriteFile(filepath.Join(last, "key"), key, 0o600)))
