@@ -125,3 +125,15 @@ func TestPublishedPortsWithoutRoot(t *testing.T) {
 	b.testPublishedPorts()
 	b.sh("true", "--publish", "81:80").exits(2).says("without root", "1024")
 }
+
+func TestPublishedPortNeedsTheNamespacesGrant(t *testing.T) {
+	t.Parallel()
+	o, port := newOffice(t), nextHostPort()
+	editor := o.loggedIn(o.address)
+	file := editor.fileWith(meta(fields{"publish": []string{port + ":80"}}), task("web", answering("A")))
+	editor.do("run", "-d", file).exits(125).says("no grant for host port "+port, "--allow-publish")
+	o.must("namespace", "set", "default", "--allow-publish", port)
+	editor.sh("true", "--publish", nextHostPort()+":80").exits(125).says("no grant")
+	editor.must("run", "-d", file)
+	awaitAnswer(t, o.lan.Host.String()+":"+port, "A")
+}
