@@ -201,7 +201,10 @@ func writeJobDetail(w io.Writer, job jobDetailView) error {
 	rows := [][]string{
 		{"ID:", job.ID}, {"Name:", job.Name}, {"State:", job.State}, {"Reason:", job.Reason}, {"Exit code:", formatCode(job.ExitCode)},
 		{"Attempts:", fmt.Sprintf("%d of %d", job.Attempts, job.Retries+1)}, {"Books:", job.Booked.String()},
-		{"Run time:", formatSpan(job.StartedAt, job.EndedAt)},
+		{"Node:", job.Node}, {"Run time:", formatSpan(job.StartedAt, job.EndedAt)},
+	}
+	if job.Priority != 0 {
+		rows = append(rows, []string{"Priority:", fmt.Sprint(job.Priority)})
 	}
 	seen := map[string]bool{}
 	note := func(label, text string) {

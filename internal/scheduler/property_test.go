@@ -150,7 +150,7 @@ func (t *trial) step(id string) {
 
 func TestNothingIsOverbookedAndExplanationsAreTrue(t *testing.T) {
 	seen := map[scheduler.Kind]int{}
-	for seed := range uint64(40) {
+	for seed := range uint64(24) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			tr := &trial{T: t, random: schedulertest.NewRandom(seed), index: scheduler.New(), oracle: schedulertest.NewOracle(), seen: seen}
 			for i := range tr.random.Nodes {

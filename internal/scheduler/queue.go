@@ -138,6 +138,9 @@ func (x *Index) firstIn(l *lane) *waiter {
 		return nil
 	}
 	f := l.filter.within(allowance)
+	if v := l.pool.viewIfMany(f); v != nil { // looked up once for all the tries
+		return l.root.find(func(r model.Resources) bool { return allowance.Covers(r) && v.search(f.demand, r, model.Spread) != nil })
+	}
 	return l.root.find(func(r model.Resources) bool {
 		return allowance.Covers(r) && x.search(l.pool, f, r, model.Spread) != nil
 	})

@@ -2,6 +2,7 @@ package scheduler_test
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -130,4 +131,41 @@ func TestJobThatCannotStartHoldsUpNeitherOtherPoolsNorOtherNamespaces(t *testing
 		t.Errorf("the queue is %v", got)
 	}
 	c.wantWaiting(t, "large", "the quota of namespace a has too little left")
+}
+
+// No request here is smaller than another in every way, which is the hardest case for a lane.
+func TestTheOneJobThatFitsIsFoundAmongManyThatNearlyDo(t *testing.T) {
+	const jobs = 300
+	c := newCluster()
+	for _, i := range rand.New(rand.NewPCG(1, 1)).Perm(jobs) {
+		c.submit(request(fmt.Sprint(i), sized(int64(1+i), int64(jobs-i))))
+	}
+	for _, i := range rand.New(rand.NewPCG(2, 2)).Perm(jobs) {
+		id := fmt.Sprint(i)
+		c.SetNode(node("n", int64(1+i), int64(jobs-i)))
+		if c.dispatch(); !c.runs(id) || len(c.running) != 1 {
+			t.Fatalf("on a node of the size of job %s, %v run", id, c.running)
+		}
+		c.end(id)
+	}
+}
+
+func TestManyKindsOfDemandShareTheNodesBooks(t *testing.T) {
+	const nodes, kinds = 10, 100
+	cards := alikeNodes(nodes, 1000, 1000)
+	for i := range cards {
+		cards[i].GPUs = []model.GPU{{ID: "card", VRAM: 80 * gib}}
+	}
+	c := newCluster(cards...)
+	for i := range 3 * kinds { // more than there is room to keep views for
+		id := fmt.Sprint(i)
+		if c.submit(request(id, asking(1, int64(1+i%kinds)))); c.runs(id) != (i < nodes) {
+			t.Fatalf("job %s runs: %t, with %v on the nodes", id, c.runs(id), c.perNode())
+		} else if i >= nodes {
+			c.endOldest()
+		}
+		if got := c.perNode(); len(got) != min(i+1, nodes) || slices.Max(got) != 1 {
+			t.Fatalf("after job %s the nodes run %v jobs", id, got)
+		}
+	}
 }

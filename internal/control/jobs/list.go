@@ -130,6 +130,13 @@ func (s *Service) changesAfter(ctx context.Context, namespace string, after stor
 	if b.Changes, err = s.Store.JobChanges(ctx, namespace, after, maxPageSize); err != nil {
 		return b, next, err
 	}
+	changed := make([]*model.Job, len(b.Changes))
+	for i := range changed {
+		changed[i] = &b.Changes[i].Job
+	}
+	if err := s.FillReasons(ctx, changed...); err != nil {
+		return b, next, err
+	}
 	// Read last, since deletions may be forgotten at any moment.
 	horizon, err := s.Store.Horizon(ctx, namespace)
 	if err == nil && known < horizon {

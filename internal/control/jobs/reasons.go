@@ -19,7 +19,7 @@ const (
 
 // FillReasons gives the jobs that are queued their present reasons.
 func (s *Service) FillReasons(ctx context.Context, jobs ...*model.Job) error {
-	queued := slices.DeleteFunc(slices.Clone(jobs), func(job *model.Job) bool { return job.Phase != model.JobQueued })
+	queued := slices.DeleteFunc(slices.Clone(jobs), func(job *model.Job) bool { return job.Phase != model.JobQueued || job.Held() })
 	for some := range slices.Chunk(queued, reasonsAtOnce) {
 		ids := make([]string, len(some))
 		for i, job := range some {
