@@ -136,8 +136,9 @@ func TestFullDiskRefusesNewWorkButNotWhatMakesRoom(t *testing.T) {
 			b.sh("true", "--copy", b.write("input", "text")+":/input").exits(125).says(advice...)
 			b.feed(imageWith(t).OCILayout(t, "new"), "image", "import", "-", "new").exits(1).says(advice...)
 			b.do("image", "pull", pulled).exits(1).says(advice...)
-			b.do("volume", "create", "new", "--node", "local").exits(1).says(advice...)
+			b.do("run", "--image", busybox, "--matrix", b.write("rows.csv", "n\n1\n"), "--", "true").exits(125).says(advice...)
 			b.awaitNodeState("local", "disk-full")
+			b.do("volume", "create", "new", "--node", "local").exits(1).says(advice...)
 			equal(t, "volumes", b.must("volume", "ls", "-o", "json"), volumes)
 
 			for _, command := range [][]string{

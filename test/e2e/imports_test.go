@@ -92,16 +92,15 @@ func TestOpStartsWithoutTheServerIfItsImportIsThereAndElseWaits(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, "")
 	c.importImage("absent", saying(t, "absent"))
-	c.join("one")
+	a := c.join("one")
 	c.importImage("present", saying(t, "present"))
-	shared := t.TempDir()
-	id := c.must("run", "-d", "--mount", shared+":/shared", c.file(task("a", gate),
+	id := c.must("run", "-d", "--volume", "shared:/shared", c.file(task("a", gate),
 		task("b", "cp /word /shared").with("image", "present"), task("c", "cat /word").with("image", "absent")))
 	running := c.awaitRunning(id, 0)
 	c.killServer()
 	c.release(running)
 	eventually(t, "the second op has run", func() bool {
-		text, _ := os.ReadFile(shared + "/word")
+		text, _ := os.ReadFile(a.node + "/files/volumes/default/shared/data/word")
 		return string(text) == "present"
 	})
 	c.do("job", "wait", id).exits(0)

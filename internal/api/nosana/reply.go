@@ -87,7 +87,7 @@ func (a *api) explain(ctx context.Context, err error) (status int, text string) 
 		return http.StatusForbidden, err.Error()
 	case errors.Is(err, model.ErrNotFound), errors.Is(err, model.ErrInvalid), errors.Is(err, model.ErrConflict):
 		return http.StatusBadRequest, err.Error()
-	case errors.Is(err, model.ErrUnavailable):
+	case errors.Is(err, model.ErrUnavailable), errors.Is(err, model.ErrDiskFull):
 		return http.StatusServiceUnavailable, err.Error()
 	case ctx.Err() != nil: // if the caller is still there to read this
 		return http.StatusServiceUnavailable, "the server is stopping"

@@ -129,6 +129,9 @@ func withRow(sub Submission, row []model.Variable) Submission {
 
 // enlist commits the admission of all members.
 func (s *Service) enlist(ctx context.Context, members []member, ticket idempotency.Ticket, sweep string, warnings []string) error {
+	if err := s.Disk.Admit(); err != nil {
+		return err
+	}
 	withFiles := func(do func(member) error) error {
 		var group errgroup.Group
 		group.SetLimit(parallelClaims)

@@ -43,6 +43,9 @@ func settle(s *ledger.State, id model.VolumeID, node string, now time.Time) (mod
 	if host.Presence != model.NodeOnline {
 		return home, conflict("node %s is %s; wait for it, or choose another", node, host.Presence)
 	}
+	if host.DiskFull {
+		return home, model.Refuse(model.ErrDiskFull, fmt.Errorf("node %s's disk is full; `berth df` shows what takes the room", node))
+	}
 	return model.VolumeHome{VolumeID: id, Node: node, NodeKey: host.Key, CreatedAt: now}, nil
 }
 

@@ -37,14 +37,6 @@ func (a *Agent) DiskUsage(ctx context.Context) (model.DiskUsage, error) {
 		disk.Use(ctx, model.DataJobs, a.host.Dir, path("oci/containers")))
 }
 
-// CreateVolume implements link.Volumes.
-func (a *Agent) CreateVolume(ctx context.Context, namespace, name string) error {
-	if err := a.host.Disk.Admit(); err != nil {
-		return err
-	}
-	return a.Volumes.CreateVolume(ctx, namespace, name)
-}
-
 // RemoveVolume implements link.Volumes. Setting the volume aside takes a little room.
 func (a *Agent) RemoveVolume(ctx context.Context, namespace, name string) error {
 	return a.host.Disk.Persist(func() error { return a.Volumes.RemoveVolume(ctx, namespace, name) })
