@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/berth/berth/internal/image"
+	"github.com/berth/berth/internal/image/oci"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/jobspec"
 )
@@ -44,7 +44,10 @@ func (c *compiler) placement(file jobspec.Settings, flags Placement) Placement {
 func FirstImage(plan *model.Plan) string {
 	for i := range plan.Tasks {
 		if container := plan.Tasks[i].Action.Container; container != nil {
-			name, _ := image.CanonicalName(container.Image)
+			var name string
+			if reference, err := oci.ParseReference(container.Image); err == nil {
+				name = reference.String()
+			}
 			return name
 		}
 	}
