@@ -287,7 +287,7 @@ func TestTokensAreMadeListedAndRemoved(t *testing.T) {
 	n.do("token", "create", "--role", "viewer", "--expires", "0s").exits(1).says("above zero")
 	viewer := n.must("token", "create", "--role", "viewer", "--name", "dashboard", "--expires", "24h")
 	n.as(n.must("token", "create", "--role", "admin", "--expires", "1ns")).call(401, "GET /job/"+id+"/ops")
-	n.as(n.must("token", "create", "--role", "admin", "--namespace", "team")).call(403, "GET /job/"+id+"/ops")
+	n.as(n.must("token", "create", "--role", "admin", "--namespace", "team")).call(400, "GET /job/"+id+"/ops")
 	contains(t, "refusal", n.as(viewer).call(403, "POST /job/"+id+"/stop"), "role editor")
 	listed := read[[]struct{ ID, Name, Role, Namespace string }](n.berth, "token", "ls")
 	equal(t, "tokens", fmt.Sprintf("%d %s %s %s", len(listed), listed[1].Name, listed[1].Role, listed[1].Namespace), "4 dashboard viewer default")

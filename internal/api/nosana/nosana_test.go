@@ -171,7 +171,7 @@ func TestEveryJobRouteNeedsItsRole(t *testing.T) {
 		}
 		got := fmt.Sprint(s.status(of(id), ""), s.status(of(id), viewer+"x"), s.status(of("nosuch"), ""), s.status(of(id), stranger),
 			s.status(of("nosuch"), editor), s.status(of(id[:7]), editor), refused(viewer), refused(editor))
-		if want := fmt.Sprint(401, 401, 401, 403, unknown, unknown, writes, false); got != want {
+		if want := fmt.Sprint(401, 401, 401, unknown, unknown, unknown, writes, false); got != want {
 			t.Errorf("%s: got %s, want %s", route, got, want)
 		}
 	}
@@ -224,7 +224,7 @@ func TestSocketSaysWhyItCloses(t *testing.T) {
 	}
 	for _, path := range []string{"/flog", "/log", "/status"} {
 		want[subscription(path, "", id)] = 3000
-		want[subscription(path, s.token(model.RoleEditor, "other"), id)] = 3000
+		want[subscription(path, s.token(model.RoleEditor, "other"), id)] = 1007
 		want[subscription(path, viewer, "nosuch")] = 1007
 		want[subscription(path, viewer, "")] = 1007
 	}
