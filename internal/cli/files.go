@@ -23,6 +23,8 @@ import (
 type fileFlags struct {
 	copies, binds, volumes, caches []string
 	output                         string
+	// remote says that the sources of binds are on another machine.
+	remote bool
 
 	// check sets the fields below.
 	parsed  []*berthv1.Mount
@@ -38,7 +40,7 @@ type upload struct {
 
 func (f *fileFlags) add(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&f.copies, "copy", nil, "send a directory or a file, less what its .berthignore lists, as `SRC:DST[:ro]`")
-	flags.StringArrayVar(&f.binds, "mount", nil, "bind a path of this machine, as `SRC:DST[:ro]`")
+	flags.StringArrayVar(&f.binds, "mount", nil, "bind a path of the server's machine, as `SRC:DST[:ro]`")
 	flags.StringArrayVar(&f.volumes, "volume", nil, "mount a volume that outlives the job, as `NAME:DST[:ro]`")
 	flags.StringArrayVar(&f.caches, "cache", nil, "keep this `directory` of the container from job to job")
 	flags.StringVar(&f.output, "output", "", "fetch the job's output into this `directory` when it ends")
@@ -56,7 +58,7 @@ func (f *fileFlags) check(detach bool) error {
 		name   string
 		values []string
 		parse  func(string) (*berthv1.Mount, error)
-	}{{"copy", f.copies, f.parseCopy}, {"mount", f.binds, parseBind}, {"volume", f.volumes, parseVolume}, {"cache", f.caches, parseCache}} {
+	}{{"copy", f.copies, f.parseCopy}, {"mount", f.binds, f.parseBind}, {"volume", f.volumes, parseVolume}, {"cache", f.caches, parseCache}} {
 		for _, value := range flag.values {
 			m, err := flag.parse(value)
 			if err == nil && !utf8.ValidString(m.GetPath()+" "+m.GetHostPath()+m.GetVolume()) {
@@ -111,7 +113,18 @@ func (f *fileFlags) parseCopy(value string) (*berthv1.Mount, error) {
 	return m, err
 }
 
-func parseBind(value string) (*berthv1.Mount, error) {
+func (f *fileFlags) parseBind(value string) (*berthv1.Mount, error) {
+	if f.remote {
+		source, m, err := splitMount(value, "/srv/data:/data")
+		if err != nil {
+			return nil, err
+		}
+		if !path.IsAbs(source) {
+			return nil, errors.New("the server is remote, so give an absolute path of its machine; --copy sends files from this one")
+		}
+		m.Source = &berthv1.Mount_HostPath{HostPath: path.Clean(source)}
+		return m, nil
+	}
 	source, m, err := splitLocal(value, "./data:/data")
 	if err != nil {
 		return nil, err

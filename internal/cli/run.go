@@ -188,9 +188,7 @@ func (a *app) printID(id string, asJSON bool) error {
 // submission builds the request. width is that of the longest op id, or 0 if
 // lines are not to carry one.
 func (a *app) submission(cmd *cobra.Command, f *runFlags, args []string) (request *berthv1.SubmitJobRequest, width int, err error) {
-	if len(f.files.binds) > 0 && a.isRemote() {
-		return nil, 0, errors.New("--mount binds a path of this machine, and the server is remote; send the files with --copy, which takes the same SRC:DST")
-	}
+	f.files.remote = len(f.files.binds) > 0 && a.isRemote()
 	if f.idempotencyKey == "" && cmd.Flags().Changed("idempotency-key") {
 		return nil, 0, errors.New("--idempotency-key is empty; give a name for this run, or leave it out")
 	}
