@@ -281,7 +281,7 @@ func TestServersThatStartAtOnceHaveOneLeaderAndANodeEach(t *testing.T) {
 func TestServerSaysWhatKeepsItFromItsDatabase(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.newPeer(noNode+"tls-cert: absent.pem\ntls-key: absent.pem").do("server").exits(1).says("absent.pem")
+	s.newPeer(noNode + "tls-cert: absent.pem\ntls-key: absent.pem").do("server").exits(1).says("absent.pem")
 	p := s.newPeer(noNode)
 	refused := func(parts ...string) {
 		t.Helper()
