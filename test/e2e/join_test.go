@@ -88,3 +88,20 @@ func TestCertificateIsRenewedWhileTheAgentRuns(t *testing.T) {
 	c.killServer()
 	c.awaitNodeState("one", "ready")
 }
+
+func TestOrdinaryUserJoins(t *testing.T) {
+	user := newUser(t)
+	c := newCluster(t, "")
+	a := &agent{berth: newCLI(t, setup{user: user}), name: "one", cluster: c}
+	a.node = filepath.Join(a.home, "agent", "node")
+	t.Cleanup(a.close)
+	a.env = append(a.env, "BERTH_JOIN_TOKEN="+c.must("node", "token"))
+	a.run("--name", a.name)
+	run := c.start(shell("id -u; " + gate + "; exit 3")...)
+	run.await("0\n")
+	o := c.awaitRunning(c.jobs()[0].ID, 0)
+	a.kill()
+	a.run()
+	a.release(o)
+	run.wait().exits(3).prints("0\n")
+}
