@@ -126,7 +126,8 @@ func TestJournalGrowsOnAFullDisk(t *testing.T) {
 func TestDiskWithoutInodesIsFull(t *testing.T) {
 	g, dir := newGuard(t, ",nr_inodes=500")
 	n := 0
-	for ; os.WriteFile(dir+"/"+strconv.Itoa(n), nil, 0o600) == nil; n++ {
+	for os.WriteFile(dir+"/"+strconv.Itoa(n), nil, 0o600) == nil {
+		n++
 	}
 	if err := g.Admit(); !errors.Is(err, model.ErrDiskFull) || !strings.Contains(err.Error(), "inodes") {
 		t.Errorf("Admit = %v", err)

@@ -70,7 +70,7 @@ func TestConcurrentCallersShareDownloads(t *testing.T) {
 			t.Errorf("%s was downloaded %d times", b.MediaType, n)
 		}
 	}
-	_, _, err := prune(s)
+	_, err := prune(s)
 	must(t, err)
 	wantEmpty(t, s)
 }
@@ -129,7 +129,7 @@ func TestHeldLayersSurviveAnyMixOfCalls(t *testing.T) {
 					t.Error(err)
 					return
 				}
-				_, _, err = prune(s)
+				_, err = prune(s)
 				data, _ := os.ReadFile(img.LayerRoot + "/" + img.Layers[0] + "/say")
 				if string(data) != text || !exists(img.LayerRoot+"/"+img.Layers[1]+"/base") {
 					t.Errorf("held image %s lost its files", text)
@@ -142,7 +142,7 @@ func TestHeldLayersSurviveAnyMixOfCalls(t *testing.T) {
 		})
 	}
 	workers.Wait()
-	_, _, err := prune(s)
+	_, err := prune(s)
 	must(t, err)
 	wantEmpty(t, s)
 }

@@ -137,9 +137,9 @@ func use(t testing.TB, s *Store, r ImportRequest, holder string) Image {
 	return img
 }
 
-func importImage(t testing.TB, s *Store, img it.Image, name string) Image {
+func importImage(t testing.TB, s *Store, img it.Image) Image {
 	t.Helper()
-	return use(t, s, offer(t, img, name), "")
+	return use(t, s, offer(t, img, local), "")
 }
 
 // remove reports whether the image of that name has gone.
@@ -161,15 +161,15 @@ func mustRemove(t testing.TB, s *Store, name string) {
 }
 
 // prune removes all that can go.
-func prune(s *Store) (removed []model.Image, freed int64, err error) {
+func prune(s *Store) (removed []model.Image, err error) {
 	all, listErr := s.List()
 	var keys []model.ImageKey
 	for _, i := range all {
 		keys = append(keys, i.ImageKey)
 	}
-	removed, freed, err = s.Remove(keys...)
-	swept, sweepErr := s.Sweep()
-	return removed, freed + swept, errors.Join(listErr, err, sweepErr)
+	removed, _, err = s.Remove(keys...)
+	_, sweepErr := s.Sweep()
+	return removed, errors.Join(listErr, err, sweepErr)
 }
 
 // wantEmpty fails if anything but the store's own skeleton is left.

@@ -135,10 +135,10 @@ func TestImportThatCannotBeUnpackedIsInvalidAndLeavesNothing(t *testing.T) {
 
 func TestFewestAndMostLayersMount(t *testing.T) {
 	s := open(t, t.TempDir())
-	img := importImage(t, s, it.New(), local)
+	img := importImage(t, s, it.New())
 	it.Mount(t, img.LayerRoot, img.Layers)
 
-	img = importImage(t, s, it.Image{Layers: slices.Repeat([]it.Layer{{it.File("say", "deep")}}, 127), Compression: it.Plain}, local)
+	img = importImage(t, s, it.Image{Layers: slices.Repeat([]it.Layer{{it.File("say", "deep")}}, 127), Compression: it.Plain})
 	if says(t, img) != "deep" || len(img.Layers) != 127 {
 		t.Errorf("got %+v", img)
 	}

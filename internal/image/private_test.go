@@ -50,7 +50,7 @@ func TestNamingAPrivateLayerDoesNotGiveIt(t *testing.T) {
 	s, img := open(t, t.TempDir()), saying("secret")
 	img.Push(t, home.Host+"/app:1", user, password)
 	acquire(t, s, Request{Reference: home.Host + "/app:1", Credentials: login(password)})
-	importImage(t, s, img, local)
+	importImage(t, s, img)
 
 	layer := img.Parts(t).Layers[1].Digest.Hex
 	for reg, credentials := range map[*it.Registry][]model.Credential{home: login(password), elsewhere: nil} {

@@ -147,7 +147,7 @@ func TestWrongContentIsRefused(t *testing.T) {
 		t.Helper()
 		_, err := s.Acquire(t.Context(), Request{Reference: ref})
 		wantError(t, err, "does not match its digest")
-		removed, _, err := prune(s)
+		removed, err := prune(s)
 		if len(removed) > 0 || err != nil {
 			t.Errorf("the store had %v, %v", removed, err)
 		}

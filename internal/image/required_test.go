@@ -60,7 +60,7 @@ func TestImageThatAJobPulledFirstBecomesRequiredAndKeepsItsHistory(t *testing.T)
 		t.Errorf("last use moved from %v to %v", used, now)
 	}
 
-	_, _, pruneErr := prune(s)
+	_, pruneErr := prune(s)
 	_, _, evictErr := s.Evict(model.ImageKey{Name: ref}, used)
 	must(t, errors.Join(pruneErr, evictErr))
 	if remove(t, s, ref) {
@@ -200,7 +200,7 @@ func TestMarksProperty(t *testing.T) {
 					want.uses = max(want.uses, 1)
 				}
 			case "prune":
-				_, _, err := prune(s)
+				_, err := prune(s)
 				must(t, err)
 			case "restart":
 				s, listed = reopen(t, s), nil

@@ -32,7 +32,7 @@ func TestHoldsOutlastRestartsAndRecords(t *testing.T) {
 	if remove(t, s, two.Name) {
 		t.Error("a held image was removed")
 	}
-	if removed, _, err := prune(s); len(removed) > 0 || err != nil || says(t, one) != "one" || says(t, two) != "two" {
+	if removed, err := prune(s); len(removed) > 0 || err != nil || says(t, one) != "one" || says(t, two) != "two" {
 		t.Errorf("prune removed %v, %v", removed, err)
 	}
 	must(t, s.Release("job/1"))
@@ -57,7 +57,7 @@ func TestNamespacesThatUsedAnImageAreRemembered(t *testing.T) {
 func TestListAndRemove(t *testing.T) {
 	reg := it.NewRegistry(t, "", "")
 	s := open(t, t.TempDir())
-	importImage(t, s, saying("imported"), local)
+	importImage(t, s, saying("imported"))
 	for tag, holder := range map[string]string{"held": "job", "unused": ""} {
 		saying(tag).Push(t, reg.Host+"/app:"+tag, "", "")
 		acquire(t, s, Request{Reference: reg.Host + "/app:" + tag, User: User{Holder: holder}})
@@ -71,7 +71,7 @@ func TestListAndRemove(t *testing.T) {
 	if err != nil || len(removed) != 1 || removed[0].Name != list[1].Name || freed != int64(len("unused")) {
 		t.Errorf("prune = %v, %d, %v", removed, freed, err)
 	}
-	if removed, _, err = prune(s); err != nil || len(removed) != 1 || !removed[0].Imported {
+	if removed, err = prune(s); err != nil || len(removed) != 1 || !removed[0].Imported {
 		t.Errorf("prune of all = %v, %v", removed, err)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/outbound"
 )
@@ -177,7 +178,7 @@ func TestEvictionProperty(t *testing.T) {
 
 func TestDefaultFloor(t *testing.T) {
 	for size, want := range map[int64]int64{50 << 30: 5 << 30, 4 << 40: 10 << 30} {
-		if got := (fileSystem{size: size}).floor(0); got != want {
+		if got := (disk.Limits{MinFree: 0}).On(size).MinFree; got != want {
 			t.Errorf("floor of %d bytes = %d, want %d", size, got, want)
 		}
 	}
