@@ -152,7 +152,7 @@ func (a *app) sshKeyCommand() *cobra.Command {
 		if bytes.Contains(key, []byte("PRIVATE KEY-----")) {
 			return fmt.Errorf("%s is a private key, and has not been sent; give the file that ends in .pub", args[1])
 		}
-		added, err := c.Access.AddSshKey(ctx, &berthv1.AddSshKeyRequest{Principal: args[0], Name: terms.name, Lifetime: terms.lifetime.wire(), PublicKey: key})
+		added, err := c.Access.AddSSHKey(ctx, &berthv1.AddSSHKeyRequest{Principal: args[0], Name: terms.name, Lifetime: terms.lifetime.wire(), PublicKey: key})
 		if err == nil {
 			_, err = fmt.Fprintln(a.Stdout, added.GetCredential().GetId())
 		}

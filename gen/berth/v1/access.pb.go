@@ -990,7 +990,7 @@ func (x *CreateCertificateResponse) GetCertificatePem() string {
 	return ""
 }
 
-type AddSshKeyRequest struct {
+type AddSSHKeyRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Principal string                 `protobuf:"bytes,1,opt,name=principal,proto3" json:"principal,omitempty"`
 	// The key's comment if empty.
@@ -1003,20 +1003,20 @@ type AddSshKeyRequest struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *AddSshKeyRequest) Reset() {
-	*x = AddSshKeyRequest{}
+func (x *AddSSHKeyRequest) Reset() {
+	*x = AddSSHKeyRequest{}
 	mi := &file_berth_v1_access_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *AddSshKeyRequest) String() string {
+func (x *AddSSHKeyRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*AddSshKeyRequest) ProtoMessage() {}
+func (*AddSSHKeyRequest) ProtoMessage() {}
 
-func (x *AddSshKeyRequest) ProtoReflect() protoreflect.Message {
+func (x *AddSSHKeyRequest) ProtoReflect() protoreflect.Message {
 	mi := &file_berth_v1_access_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1028,60 +1028,60 @@ func (x *AddSshKeyRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use AddSshKeyRequest.ProtoReflect.Descriptor instead.
-func (*AddSshKeyRequest) Descriptor() ([]byte, []int) {
+// Deprecated: Use AddSSHKeyRequest.ProtoReflect.Descriptor instead.
+func (*AddSSHKeyRequest) Descriptor() ([]byte, []int) {
 	return file_berth_v1_access_proto_rawDescGZIP(), []int{17}
 }
 
-func (x *AddSshKeyRequest) GetPrincipal() string {
+func (x *AddSSHKeyRequest) GetPrincipal() string {
 	if x != nil {
 		return x.Principal
 	}
 	return ""
 }
 
-func (x *AddSshKeyRequest) GetName() string {
+func (x *AddSSHKeyRequest) GetName() string {
 	if x != nil {
 		return x.Name
 	}
 	return ""
 }
 
-func (x *AddSshKeyRequest) GetLifetime() *durationpb.Duration {
+func (x *AddSSHKeyRequest) GetLifetime() *durationpb.Duration {
 	if x != nil {
 		return x.Lifetime
 	}
 	return nil
 }
 
-func (x *AddSshKeyRequest) GetPublicKey() []byte {
+func (x *AddSSHKeyRequest) GetPublicKey() []byte {
 	if x != nil {
 		return x.PublicKey
 	}
 	return nil
 }
 
-type AddSshKeyResponse struct {
+type AddSSHKeyResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Credential    *Credential            `protobuf:"bytes,1,opt,name=credential,proto3" json:"credential,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *AddSshKeyResponse) Reset() {
-	*x = AddSshKeyResponse{}
+func (x *AddSSHKeyResponse) Reset() {
+	*x = AddSSHKeyResponse{}
 	mi := &file_berth_v1_access_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *AddSshKeyResponse) String() string {
+func (x *AddSSHKeyResponse) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*AddSshKeyResponse) ProtoMessage() {}
+func (*AddSSHKeyResponse) ProtoMessage() {}
 
-func (x *AddSshKeyResponse) ProtoReflect() protoreflect.Message {
+func (x *AddSSHKeyResponse) ProtoReflect() protoreflect.Message {
 	mi := &file_berth_v1_access_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1093,12 +1093,12 @@ func (x *AddSshKeyResponse) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use AddSshKeyResponse.ProtoReflect.Descriptor instead.
-func (*AddSshKeyResponse) Descriptor() ([]byte, []int) {
+// Deprecated: Use AddSSHKeyResponse.ProtoReflect.Descriptor instead.
+func (*AddSSHKeyResponse) Descriptor() ([]byte, []int) {
 	return file_berth_v1_access_proto_rawDescGZIP(), []int{18}
 }
 
-func (x *AddSshKeyResponse) GetCredential() *Credential {
+func (x *AddSSHKeyResponse) GetCredential() *Credential {
 	if x != nil {
 		return x.Credential
 	}
@@ -1966,13 +1966,13 @@ const file_berth_v1_access_proto_rawDesc = "" +
 	"credential\x18\x01 \x01(\v2\x14.berth.v1.CredentialR\n" +
 	"credential\x12'\n" +
 	"\x0fcertificate_pem\x18\x02 \x01(\tR\x0ecertificatePem\"\x9a\x01\n" +
-	"\x10AddSshKeyRequest\x12\x1c\n" +
+	"\x10AddSSHKeyRequest\x12\x1c\n" +
 	"\tprincipal\x18\x01 \x01(\tR\tprincipal\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x125\n" +
 	"\blifetime\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\blifetime\x12\x1d\n" +
 	"\n" +
 	"public_key\x18\x04 \x01(\fR\tpublicKey\"I\n" +
-	"\x11AddSshKeyResponse\x124\n" +
+	"\x11AddSSHKeyResponse\x124\n" +
 	"\n" +
 	"credential\x18\x01 \x01(\v2\x14.berth.v1.CredentialR\n" +
 	"credential\"r\n" +
@@ -2040,7 +2040,7 @@ const file_berth_v1_access_proto_rawDesc = "" +
 	"\x0fUpdatePrincipal\x12 .berth.v1.UpdatePrincipalRequest\x1a!.berth.v1.UpdatePrincipalResponse\x12V\n" +
 	"\x0fRemovePrincipal\x12 .berth.v1.RemovePrincipalRequest\x1a!.berth.v1.RemovePrincipalResponse\x12\\\n" +
 	"\x11CreateCertificate\x12\".berth.v1.CreateCertificateRequest\x1a#.berth.v1.CreateCertificateResponse\x12D\n" +
-	"\tAddSshKey\x12\x1a.berth.v1.AddSshKeyRequest\x1a\x1b.berth.v1.AddSshKeyResponse\x12V\n" +
+	"\tAddSSHKey\x12\x1a.berth.v1.AddSSHKeyRequest\x1a\x1b.berth.v1.AddSSHKeyResponse\x12V\n" +
 	"\x0fListCredentials\x12 .berth.v1.ListCredentialsRequest\x1a!.berth.v1.ListCredentialsResponse\x12Y\n" +
 	"\x10RevokeCredential\x12!.berth.v1.RevokeCredentialRequest\x1a\".berth.v1.RevokeCredentialResponse\x12D\n" +
 	"\tGrantRole\x12\x1a.berth.v1.GrantRoleRequest\x1a\x1b.berth.v1.GrantRoleResponse\x12G\n" +
@@ -2080,8 +2080,8 @@ var file_berth_v1_access_proto_goTypes = []any{
 	(*Credential)(nil),                // 14: berth.v1.Credential
 	(*CreateCertificateRequest)(nil),  // 15: berth.v1.CreateCertificateRequest
 	(*CreateCertificateResponse)(nil), // 16: berth.v1.CreateCertificateResponse
-	(*AddSshKeyRequest)(nil),          // 17: berth.v1.AddSshKeyRequest
-	(*AddSshKeyResponse)(nil),         // 18: berth.v1.AddSshKeyResponse
+	(*AddSSHKeyRequest)(nil),          // 17: berth.v1.AddSSHKeyRequest
+	(*AddSSHKeyResponse)(nil),         // 18: berth.v1.AddSSHKeyResponse
 	(*ListCredentialsRequest)(nil),    // 19: berth.v1.ListCredentialsRequest
 	(*ListCredentialsResponse)(nil),   // 20: berth.v1.ListCredentialsResponse
 	(*RevokeCredentialRequest)(nil),   // 21: berth.v1.RevokeCredentialRequest
@@ -2112,8 +2112,8 @@ var file_berth_v1_access_proto_depIdxs = []int32{
 	32, // 10: berth.v1.Credential.revoked_at:type_name -> google.protobuf.Timestamp
 	33, // 11: berth.v1.CreateCertificateRequest.lifetime:type_name -> google.protobuf.Duration
 	14, // 12: berth.v1.CreateCertificateResponse.credential:type_name -> berth.v1.Credential
-	33, // 13: berth.v1.AddSshKeyRequest.lifetime:type_name -> google.protobuf.Duration
-	14, // 14: berth.v1.AddSshKeyResponse.credential:type_name -> berth.v1.Credential
+	33, // 13: berth.v1.AddSSHKeyRequest.lifetime:type_name -> google.protobuf.Duration
+	14, // 14: berth.v1.AddSSHKeyResponse.credential:type_name -> berth.v1.Credential
 	14, // 15: berth.v1.ListCredentialsResponse.credentials:type_name -> berth.v1.Credential
 	0,  // 16: berth.v1.GrantRoleResponse.binding:type_name -> berth.v1.Binding
 	0,  // 17: berth.v1.ListBindingsResponse.bindings:type_name -> berth.v1.Binding
@@ -2127,7 +2127,7 @@ var file_berth_v1_access_proto_depIdxs = []int32{
 	10, // 25: berth.v1.AccessService.UpdatePrincipal:input_type -> berth.v1.UpdatePrincipalRequest
 	12, // 26: berth.v1.AccessService.RemovePrincipal:input_type -> berth.v1.RemovePrincipalRequest
 	15, // 27: berth.v1.AccessService.CreateCertificate:input_type -> berth.v1.CreateCertificateRequest
-	17, // 28: berth.v1.AccessService.AddSshKey:input_type -> berth.v1.AddSshKeyRequest
+	17, // 28: berth.v1.AccessService.AddSSHKey:input_type -> berth.v1.AddSSHKeyRequest
 	19, // 29: berth.v1.AccessService.ListCredentials:input_type -> berth.v1.ListCredentialsRequest
 	21, // 30: berth.v1.AccessService.RevokeCredential:input_type -> berth.v1.RevokeCredentialRequest
 	23, // 31: berth.v1.AccessService.GrantRole:input_type -> berth.v1.GrantRoleRequest
@@ -2141,7 +2141,7 @@ var file_berth_v1_access_proto_depIdxs = []int32{
 	11, // 39: berth.v1.AccessService.UpdatePrincipal:output_type -> berth.v1.UpdatePrincipalResponse
 	13, // 40: berth.v1.AccessService.RemovePrincipal:output_type -> berth.v1.RemovePrincipalResponse
 	16, // 41: berth.v1.AccessService.CreateCertificate:output_type -> berth.v1.CreateCertificateResponse
-	18, // 42: berth.v1.AccessService.AddSshKey:output_type -> berth.v1.AddSshKeyResponse
+	18, // 42: berth.v1.AccessService.AddSSHKey:output_type -> berth.v1.AddSSHKeyResponse
 	20, // 43: berth.v1.AccessService.ListCredentials:output_type -> berth.v1.ListCredentialsResponse
 	22, // 44: berth.v1.AccessService.RevokeCredential:output_type -> berth.v1.RevokeCredentialResponse
 	24, // 45: berth.v1.AccessService.GrantRole:output_type -> berth.v1.GrantRoleResponse

@@ -76,9 +76,9 @@ func (s accessService) CreateCertificate(ctx context.Context, r *berthv1.CreateC
 	return &berthv1.CreateCertificateResponse{Credential: wireCredential(c), CertificatePem: string(certificate)}, err
 }
 
-func (s accessService) AddSshKey(ctx context.Context, r *berthv1.AddSshKeyRequest) (*berthv1.AddSshKeyResponse, error) {
+func (s accessService) AddSSHKey(ctx context.Context, r *berthv1.AddSSHKeyRequest) (*berthv1.AddSSHKeyResponse, error) {
 	c, err := s.access.AddSSHKey(ctx, callerOf(ctx), terms(r), r.GetPublicKey())
-	return &berthv1.AddSshKeyResponse{Credential: wireCredential(c)}, err
+	return &berthv1.AddSSHKeyResponse{Credential: wireCredential(c)}, err
 }
 
 func (s accessService) ListCredentials(ctx context.Context, r *berthv1.ListCredentialsRequest) (*berthv1.ListCredentialsResponse, error) {

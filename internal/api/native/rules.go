@@ -57,7 +57,7 @@ func rules() map[string]rule {
 		v1.AccessServiceUpdatePrincipalProcedure:   changes(platform),
 		v1.AccessServiceRemovePrincipalProcedure:   changes(platform),
 		v1.AccessServiceCreateCertificateProcedure: changes(platform),
-		v1.AccessServiceAddSshKeyProcedure:         changes(platform),
+		v1.AccessServiceAddSSHKeyProcedure:         changes(platform),
 		v1.AccessServiceListCredentialsProcedure:   reads(anyone),
 		v1.AccessServiceRevokeCredentialProcedure:  changes(anyone),
 		v1.AccessServiceGrantRoleProcedure:         changes(admins),

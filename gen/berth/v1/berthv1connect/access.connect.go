@@ -53,8 +53,8 @@ const (
 	// AccessServiceCreateCertificateProcedure is the fully-qualified name of the AccessService's
 	// CreateCertificate RPC.
 	AccessServiceCreateCertificateProcedure = "/berth.v1.AccessService/CreateCertificate"
-	// AccessServiceAddSshKeyProcedure is the fully-qualified name of the AccessService's AddSshKey RPC.
-	AccessServiceAddSshKeyProcedure = "/berth.v1.AccessService/AddSshKey"
+	// AccessServiceAddSSHKeyProcedure is the fully-qualified name of the AccessService's AddSSHKey RPC.
+	AccessServiceAddSSHKeyProcedure = "/berth.v1.AccessService/AddSSHKey"
 	// AccessServiceListCredentialsProcedure is the fully-qualified name of the AccessService's
 	// ListCredentials RPC.
 	AccessServiceListCredentialsProcedure = "/berth.v1.AccessService/ListCredentials"
@@ -88,9 +88,9 @@ type AccessServiceClient interface {
 	RemovePrincipal(context.Context, *v1.RemovePrincipalRequest) (*v1.RemovePrincipalResponse, error)
 	// CreateCertificate has the cluster's authority sign a principal's public key.
 	CreateCertificate(context.Context, *v1.CreateCertificateRequest) (*v1.CreateCertificateResponse, error)
-	// AddSshKey renews a key that the principal has, and gives FAILED_PRECONDITION for one
+	// AddSSHKey renews a key that the principal has, and gives FAILED_PRECONDITION for one
 	// that is another's or has been revoked.
-	AddSshKey(context.Context, *v1.AddSshKeyRequest) (*v1.AddSshKeyResponse, error)
+	AddSSHKey(context.Context, *v1.AddSSHKeyRequest) (*v1.AddSSHKeyResponse, error)
 	// ListCredentials returns, oldest first, the caller's own and the tokens of the
 	// namespaces that they are an admin of. A platform admin gets all.
 	ListCredentials(context.Context, *v1.ListCredentialsRequest) (*v1.ListCredentialsResponse, error)
@@ -159,10 +159,10 @@ func NewAccessServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(accessServiceMethods.ByName("CreateCertificate")),
 			connect.WithClientOptions(opts...),
 		),
-		addSshKey: connect.NewClient[v1.AddSshKeyRequest, v1.AddSshKeyResponse](
+		addSSHKey: connect.NewClient[v1.AddSSHKeyRequest, v1.AddSSHKeyResponse](
 			httpClient,
-			baseURL+AccessServiceAddSshKeyProcedure,
-			connect.WithSchema(accessServiceMethods.ByName("AddSshKey")),
+			baseURL+AccessServiceAddSSHKeyProcedure,
+			connect.WithSchema(accessServiceMethods.ByName("AddSSHKey")),
 			connect.WithClientOptions(opts...),
 		),
 		listCredentials: connect.NewClient[v1.ListCredentialsRequest, v1.ListCredentialsResponse](
@@ -213,7 +213,7 @@ type accessServiceClient struct {
 	updatePrincipal   *connect.Client[v1.UpdatePrincipalRequest, v1.UpdatePrincipalResponse]
 	removePrincipal   *connect.Client[v1.RemovePrincipalRequest, v1.RemovePrincipalResponse]
 	createCertificate *connect.Client[v1.CreateCertificateRequest, v1.CreateCertificateResponse]
-	addSshKey         *connect.Client[v1.AddSshKeyRequest, v1.AddSshKeyResponse]
+	addSSHKey         *connect.Client[v1.AddSSHKeyRequest, v1.AddSSHKeyResponse]
 	listCredentials   *connect.Client[v1.ListCredentialsRequest, v1.ListCredentialsResponse]
 	revokeCredential  *connect.Client[v1.RevokeCredentialRequest, v1.RevokeCredentialResponse]
 	grantRole         *connect.Client[v1.GrantRoleRequest, v1.GrantRoleResponse]
@@ -285,9 +285,9 @@ func (c *accessServiceClient) CreateCertificate(ctx context.Context, req *v1.Cre
 	return nil, err
 }
 
-// AddSshKey calls berth.v1.AccessService.AddSshKey.
-func (c *accessServiceClient) AddSshKey(ctx context.Context, req *v1.AddSshKeyRequest) (*v1.AddSshKeyResponse, error) {
-	response, err := c.addSshKey.CallUnary(ctx, connect.NewRequest(req))
+// AddSSHKey calls berth.v1.AccessService.AddSSHKey.
+func (c *accessServiceClient) AddSSHKey(ctx context.Context, req *v1.AddSSHKeyRequest) (*v1.AddSSHKeyResponse, error) {
+	response, err := c.addSSHKey.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -362,9 +362,9 @@ type AccessServiceHandler interface {
 	RemovePrincipal(context.Context, *v1.RemovePrincipalRequest) (*v1.RemovePrincipalResponse, error)
 	// CreateCertificate has the cluster's authority sign a principal's public key.
 	CreateCertificate(context.Context, *v1.CreateCertificateRequest) (*v1.CreateCertificateResponse, error)
-	// AddSshKey renews a key that the principal has, and gives FAILED_PRECONDITION for one
+	// AddSSHKey renews a key that the principal has, and gives FAILED_PRECONDITION for one
 	// that is another's or has been revoked.
-	AddSshKey(context.Context, *v1.AddSshKeyRequest) (*v1.AddSshKeyResponse, error)
+	AddSSHKey(context.Context, *v1.AddSSHKeyRequest) (*v1.AddSSHKeyResponse, error)
 	// ListCredentials returns, oldest first, the caller's own and the tokens of the
 	// namespaces that they are an admin of. A platform admin gets all.
 	ListCredentials(context.Context, *v1.ListCredentialsRequest) (*v1.ListCredentialsResponse, error)
@@ -429,10 +429,10 @@ func NewAccessServiceHandler(svc AccessServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(accessServiceMethods.ByName("CreateCertificate")),
 		connect.WithHandlerOptions(opts...),
 	)
-	accessServiceAddSshKeyHandler := connect.NewUnaryHandlerSimple(
-		AccessServiceAddSshKeyProcedure,
-		svc.AddSshKey,
-		connect.WithSchema(accessServiceMethods.ByName("AddSshKey")),
+	accessServiceAddSSHKeyHandler := connect.NewUnaryHandlerSimple(
+		AccessServiceAddSSHKeyProcedure,
+		svc.AddSSHKey,
+		connect.WithSchema(accessServiceMethods.ByName("AddSSHKey")),
 		connect.WithHandlerOptions(opts...),
 	)
 	accessServiceListCredentialsHandler := connect.NewUnaryHandlerSimple(
@@ -487,8 +487,8 @@ func NewAccessServiceHandler(svc AccessServiceHandler, opts ...connect.HandlerOp
 			accessServiceRemovePrincipalHandler.ServeHTTP(w, r)
 		case AccessServiceCreateCertificateProcedure:
 			accessServiceCreateCertificateHandler.ServeHTTP(w, r)
-		case AccessServiceAddSshKeyProcedure:
-			accessServiceAddSshKeyHandler.ServeHTTP(w, r)
+		case AccessServiceAddSSHKeyProcedure:
+			accessServiceAddSSHKeyHandler.ServeHTTP(w, r)
 		case AccessServiceListCredentialsProcedure:
 			accessServiceListCredentialsHandler.ServeHTTP(w, r)
 		case AccessServiceRevokeCredentialProcedure:
@@ -538,8 +538,8 @@ func (UnimplementedAccessServiceHandler) CreateCertificate(context.Context, *v1.
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.AccessService.CreateCertificate is not implemented"))
 }
 
-func (UnimplementedAccessServiceHandler) AddSshKey(context.Context, *v1.AddSshKeyRequest) (*v1.AddSshKeyResponse, error) {
-	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.AccessService.AddSshKey is not implemented"))
+func (UnimplementedAccessServiceHandler) AddSSHKey(context.Context, *v1.AddSSHKeyRequest) (*v1.AddSSHKeyResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.AccessService.AddSSHKey is not implemented"))
 }
 
 func (UnimplementedAccessServiceHandler) ListCredentials(context.Context, *v1.ListCredentialsRequest) (*v1.ListCredentialsResponse, error) {
