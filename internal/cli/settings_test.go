@@ -35,7 +35,7 @@ func TestFlagsWinOverTheSettingsFileAndThatOverDefaults(t *testing.T) {
 		},
 	} {
 		want.Domain, want.NodeGrace, want.NodeCertificateLife = "localhost", 5*time.Minute, 90*24*time.Hour
-		want.AuditRetention = 90 * 24 * time.Hour
+		want.AuditRetention, want.Retention = 90*24*time.Hour, map[string]time.Duration{"": defaultRetention}
 		got, err := loadSettings(t, file, true, "--runtime", "runc")
 		if diff := cmp.Diff(want, got); diff != "" || err != nil {
 			t.Errorf("%q: %v (-want +got):\n%s", file, err, diff)

@@ -188,8 +188,8 @@ func TestJobCanBeStoppedWhileItDownloads(t *testing.T) {
 	run.wait().exits(130)
 }
 
+// It runs alone: another test's shim would inherit its mount, and look like a leftover.
 func TestDownloadEvictsOthersToFitOrSaysThatItCannot(t *testing.T) {
-	t.Parallel()
 	m := newModelStores(t)
 	b := newBerthWith(t, setup{cold: true, settings: m.settings() + "\nmin-free-disk: 1"})
 	cache := filepath.Join(b.home, "node/downloads")

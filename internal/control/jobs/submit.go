@@ -51,7 +51,7 @@ func (s *Service) Submit(ctx context.Context, sub Submission) (id string, warnin
 		return "", nil, err
 	}
 	if err := s.admit(ctx, job, compiled, ticket); err != nil {
-		return "", nil, errors.Join(err, s.Files.Unclaim(ctx, job))
+		return "", nil, s.unclaim(ctx, job, err)
 	}
 	return job.ID, compiled.Warnings, nil
 }
@@ -82,6 +82,15 @@ func (s *Service) draft(sub Submission) (model.Job, flow.Compiled, error) {
 		Receive:      compiled.Plan.Logistics.Receive.Mode,
 	}
 	return job, compiled, nil
+}
+
+// unclaim frees the uploads of a job that cause has kept out, and returns cause. After a
+// failed commit the job may exist all the same, so its claim is left to the collector.
+func (s *Service) unclaim(ctx context.Context, job model.Job, cause error) error {
+	if !errors.Is(cause, model.ErrInvalid) && !errors.Is(cause, model.ErrConflict) && !errors.Is(cause, model.ErrNotFound) {
+		return cause
+	}
+	return errors.Join(cause, s.Files.Unclaim(ctx, job))
 }
 
 // Supply gives a job the definition that it listens for, and returns the job's

@@ -146,10 +146,10 @@ func (s *Service) enlist(ctx context.Context, members []member, ticket idempoten
 	if err == nil {
 		err = s.Ledger.Commit(ctx, ticket.Record(admitAll(members), sweep, warnings))
 	}
-	if err != nil {
-		return errors.Join(err, withFiles(func(m member) error { return s.Files.Unclaim(ctx, m.job) }))
+	if err == nil {
+		return nil
 	}
-	return nil
+	return cmp.Or(withFiles(func(m member) error { return s.unclaim(ctx, m.job, err) }), err)
 }
 
 // admitAll holds the rows of a sweep that has a bound. releaseRows lets them go.

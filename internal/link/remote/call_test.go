@@ -24,9 +24,9 @@ import (
 func pair(t *testing.T, h handlers) (opener, *yamux.Session) {
 	t.Helper()
 	near, far := net.Pipe()
-	caller, err := yamux.Client(near, muxConfig())
+	caller, err := yamux.Client(&muxConn{Conn: near}, muxConfig())
 	must(t, err)
-	callee, err := yamux.Server(far, muxConfig())
+	callee, err := yamux.Server(&muxConn{Conn: far}, muxConfig())
 	must(t, err)
 	var serving sync.WaitGroup
 	serving.Go(func() { h.run(context.Background(), callee) })

@@ -153,7 +153,7 @@ func (s *session) dial(ctx context.Context) (*yamux.Session, error) {
 			s.Identity.Addresses = addresses
 			s.save()
 		}
-		return yamux.Client(conn, muxConfig())
+		return yamux.Client(&muxConn{Conn: conn}, muxConfig())
 	}
 	return nil, errors.Join(failures...)
 }

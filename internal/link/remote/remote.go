@@ -8,11 +8,8 @@ package remote
 
 import (
 	"errors"
-	"io"
 	"syscall"
 	"time"
-
-	"github.com/hashicorp/yamux"
 
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
@@ -42,13 +39,6 @@ type welcome struct {
 	Certificate []byte `json:"certificate,omitempty"`
 	// Addresses are where the cluster's servers listen now.
 	Addresses []string `json:"addresses,omitempty"`
-}
-
-func muxConfig() *yamux.Config {
-	c := yamux.DefaultConfig()
-	c.KeepAliveInterval, c.ConnectionWriteTimeout = pingInterval, pingTimeout
-	c.MaxStreamWindowSize, c.LogOutput = window, io.Discard
-	return c
 }
 
 // A failure is an error as it crosses the link.

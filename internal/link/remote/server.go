@@ -91,7 +91,7 @@ func (s *Server) host(ctx context.Context, door *stream, node model.Node, key []
 	if err := cmp.Or(send(door, welcome{Addresses: addresses}), door.conn.SetDeadline(time.Time{})); err != nil {
 		return err
 	}
-	if mux, err = yamux.Server(door.conn, muxConfig()); err != nil {
+	if mux, err = yamux.Server(&muxConn{Conn: door.conn}, muxConfig()); err != nil {
 		return err
 	}
 	defer mux.Close()
