@@ -25,14 +25,14 @@ type Archivist interface {
 	Restore(ctx context.Context, config ServerConfig, file io.ReadSeeker, o RestoreOptions) (notes []string, err error)
 }
 
-// BackupOptions and RestoreOptions are as the flags' help says.
-type (
-	BackupOptions  struct{ NoBlobs, WithKey bool }
-	RestoreOptions struct {
-		KeyFile                string
-		Resume, ReuseBlobStore bool
-	}
-)
+// BackupOptions are as the flags' help says.
+type BackupOptions struct{ NoBlobs, WithKey bool }
+
+// RestoreOptions are as the flags' help says.
+type RestoreOptions struct {
+	KeyFile                string
+	Resume, ReuseBlobStore bool
+}
 
 // addStorageSettings adds those of a server's flags that say where its state is, and
 // reports whether one was given.

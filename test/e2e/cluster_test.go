@@ -25,8 +25,9 @@ func holder(t *testing.T, j jobInfo, agents ...*agent) *agent {
 }
 
 // booksBalance checks that each node's books are the sum of its jobs' requests, and within its capacity.
-func (c *cluster) booksBalance(request int64) {
+func (c *cluster) booksBalance() {
 	c.t.Helper()
+	const request = 100 << 20 // of every job
 	for _, n := range read[[]nodeInfo](c.berth, "node", "ls") {
 		if n.Booked.Memory != request*int64(len(n.Jobs)) || n.Booked.Memory > n.Capacity.Memory {
 			c.t.Errorf("node %s has booked %d of %d bytes for %d jobs", n.ID, n.Booked.Memory, n.Capacity.Memory, len(n.Jobs))
@@ -39,7 +40,6 @@ func TestClusterKeepsItsPromisesThroughKillsAndAPartition(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, shortGrace)
 	agents := []*agent{c.join("a", "--memory", "250M"), c.join("b", "--memory", "250M"), c.join("c", "--memory", "250M")}
-	const request = 100 << 20
 	submit := func(name string, flags ...string) string {
 		return c.detach(fmt.Sprintf("echo begin %s; %s; echo end %[1]s; exit 0", name, gate), append(flags, "--memory", "100M", "--name", name)...)
 	}
@@ -55,7 +55,7 @@ func TestClusterKeepsItsPromisesThroughKillsAndAPartition(t *testing.T) {
 		c.awaitNodeState(a.name, "ready")
 	}
 	c.do("explain", waiting).exits(0).shows("3 nodes", "memory")
-	c.booksBalance(request)
+	c.booksBalance()
 
 	// A job that ends while its agent and the server are both dead keeps its result and its log.
 	a, b, cut := agents[0], agents[1], agents[2]
@@ -80,7 +80,7 @@ func TestClusterKeepsItsPromisesThroughKillsAndAPartition(t *testing.T) {
 	c.do("job", "wait", single[cut]).exits(125).says("node c was lost", "--retries")
 	c.do("job", "logs", single[cut]).exits(1).says("node c", "lost")
 	c.do("job", "rm", single[cut]).exits(1).says("berth node rm c")
-	c.booksBalance(request)
+	c.booksBalance()
 	if !alive(ops[single[cut]].PID) || !alive(ops[retried[cut]].PID) {
 		t.Error("work on a node that was cut off has not run on")
 	}
@@ -93,7 +93,7 @@ func TestClusterKeepsItsPromisesThroughKillsAndAPartition(t *testing.T) {
 	healCut()
 	awaitExit(t, ops[retried[cut]].PID)
 	second := c.awaitJob(retried[cut], "its second attempt runs", func(j jobInfo) bool { return j.Attempts == 2 && j.Ops[0].State == "running" })
-	c.booksBalance(request)
+	c.booksBalance()
 	for _, o := range []opInfo{second.Ops[0], ops[retried[a]], ops[retried[b]]} {
 		c.release(o)
 	}
@@ -101,7 +101,7 @@ func TestClusterKeepsItsPromisesThroughKillsAndAPartition(t *testing.T) {
 		c.do("job", "wait", retried[a]).exits(0)
 	}
 	c.settle()
-	c.booksBalance(request)
+	c.booksBalance()
 	for _, j := range c.jobs() {
 		want := "succeeded 1"
 		switch j.ID {

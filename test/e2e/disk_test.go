@@ -40,12 +40,12 @@ func newSmallDisk(t *testing.T, kind string) smallDisk {
 }
 
 // house moves the home of an installation that has not been used.
-func (d smallDisk) house(b *berth, settings string) {
+func (d smallDisk) house(b *berth) {
 	home := filepath.Join(d.dir, filepath.Base(b.dir))
 	b.home, b.node = home, home+strings.TrimPrefix(b.node, b.home)
 	b.env = append(b.env, "BERTH_HOME="+home)
 	check(d.t, os.Mkdir(home, 0o755))
-	b.configure(setup{settings: smallLimits + settings})
+	b.configure(setup{settings: smallLimits})
 	d.t.Cleanup(d.empty)
 }
 
@@ -62,11 +62,11 @@ func (d smallDisk) fill(leave int64) {
 			if leave > 0 && int64(fs.Bavail)*fs.Frsize < leave+piece {
 				break
 			}
-			if _, err := f.Write(block); errors.Is(err, syscall.ENOSPC) {
+			_, err := f.Write(block)
+			if errors.Is(err, syscall.ENOSPC) {
 				break
-			} else {
-				check(d.t, err)
 			}
+			check(d.t, err)
 		}
 		_ = f.Sync() // ext4 gives back what it had set aside for delayed writes
 	}
@@ -116,7 +116,7 @@ func TestFullDiskRefusesNewWorkButNotWhatMakesRoom(t *testing.T) {
 			t.Parallel()
 			disk, registry := newSmallDisk(t, kind), it.NewRegistry(t, "", "")
 			b := newBerthWith(t, setup{cold: true})
-			disk.house(b, "")
+			disk.house(b)
 			pulled := registry.Host + "/app:1"
 			saying(t, "pulled").Push(t, pulled, "", "")
 			b.importImage(busybox, imageWith(t))
@@ -165,7 +165,7 @@ func TestJobThatFillsTheDiskIsCleanedUpAndKeepsItsLog(t *testing.T) {
 	t.Parallel()
 	disk := newSmallDisk(t, "tmpfs")
 	b := newBerthWith(t, setup{cold: true})
-	disk.house(b, "")
+	disk.house(b)
 	b.importImage(busybox, imageWith(t))
 	b.awaitBallast()
 	id := b.detach("echo filling; while true; do cat /dev/zero >>/file 2>/dev/null; done")
@@ -183,7 +183,7 @@ func TestImportAndPullThatWouldFillTheDiskStopAtTheReserve(t *testing.T) {
 	t.Parallel()
 	disk, registry := newSmallDisk(t, "tmpfs"), it.NewRegistry(t, "", "")
 	b := newBerthWith(t, setup{cold: true})
-	disk.house(b, "")
+	disk.house(b)
 	b.importImage(busybox, imageWith(t))
 	disk.fill(20 << 20)
 	large := it.New(it.Layer{it.File("zeros", strings.Repeat("\x00", 16<<20))})
@@ -199,7 +199,7 @@ func TestFullNodeGetsNoWorkUntilItHasRoomAgain(t *testing.T) {
 	disk := newSmallDisk(t, "tmpfs")
 	c := newCluster(t, "")
 	small := c.newAgent("small")
-	disk.house(small.berth, "")
+	disk.house(small.berth)
 	small.run("--join", c.must("node", "token"), "--name", "small")
 	c.join("large")
 	c.must("image", "pull", busybox)

@@ -12,8 +12,8 @@ type imageInfo struct {
 	Nodes           []string
 }
 
-func word(image string, flags ...string) []string {
-	return append(append([]string{"run", "--image", image}, flags...), "--", "cat", "/word")
+func word(flags ...string) []string {
+	return append(append([]string{"run", "--image", "app"}, flags...), "--", "cat", "/word")
 }
 
 func TestImportReachesOnlyTheNodesThatNeedIt(t *testing.T) {
@@ -24,17 +24,17 @@ func TestImportReachesOnlyTheNodesThatNeedIt(t *testing.T) {
 	c.join("near")
 	c.join("far", "--pool", "far")
 	copies := func() []string { return read[[]imageInfo](c.berth, "image", "ls")[0].Nodes }
-	c.do(word("app")...).exits(0).prints("one")
+	c.do(word()...).exits(0).prints("one")
 	equal(t, "copies", copies(), []string{"near"})
 
 	c.importImage("app", saying(t, "two"))
-	c.do(word("app", "--pool", "far")...).exits(0).prints("two")
+	c.do(word("--pool", "far")...).exits(0).prints("two")
 	broken := imageWith(t, it.Layer{it.HardLink("link", "never/there")})
 	c.feed(broken.OCILayout(t, "app"), "image", "import", "-", "app").exits(1).says("never/there")
 	c.killServer()
 	c.awaitNodeState("near", "ready")
 	c.awaitNodeState("far", "ready")
-	c.do(word("app")...).exits(0).prints("two")
+	c.do(word()...).exits(0).prints("two")
 
 	c.must("image", "rm", "app", "--node", "far")
 	equal(t, "copies", copies(), []string{"near"})
@@ -81,11 +81,11 @@ func TestTenantsImportIsItsOwn(t *testing.T) {
 	editor := o.loggedIn(o.address)
 	editor.do("image", "rm", "app").exits(1).says("platform admin")
 	editor.importImage("app", saying(t, "own"))
-	editor.do(word("app")...).exits(0).prints("own")
+	editor.do(word()...).exits(0).prints("own")
 	o.do("image", "ls").exits(0).shows("imported for default")
 	editor.do("df").exits(1).says("platform admin")
 	editor.do("image", "prune", "--all").exits(0).prints("app:latest\n")
-	editor.do(word("app")...).exits(0).prints("for all")
+	editor.do(word()...).exits(0).prints("for all")
 }
 
 func TestOpStartsWithoutTheServerIfItsImportIsThereAndElseWaits(t *testing.T) {

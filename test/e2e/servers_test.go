@@ -66,8 +66,8 @@ func (s *site) newPeer(settings string) *peer {
 	return p
 }
 
-func (s *site) startPeer(settings string) *peer {
-	p := s.newPeer(settings)
+func (s *site) startPeer() *peer {
+	p := s.newPeer(noNode)
 	p.begin()
 	p.ready()
 	return p
@@ -186,7 +186,7 @@ func TestStandbyTakesOverFromAKilledServer(t *testing.T) {
 func TestFrozenServerIsReplacedAndThenStandsBy(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	first, second := s.startPeer(noNode), s.startPeer(noNode)
+	first, second := s.startPeer(), s.startPeer()
 	first.importImage(busybox, imageWith(t))
 	node := first.join("a")
 	node.awaitAddress(second)
@@ -210,7 +210,7 @@ func TestFrozenServerIsReplacedAndThenStandsBy(t *testing.T) {
 func TestServersAndTasksOutlastTheDatabase(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	first, second := s.startPeer(noNode), s.startPeer(noNode)
+	first, second := s.startPeer(), s.startPeer()
 	first.importImage(busybox, imageWith(t))
 	first.join("a")
 	id := first.detach(longJob)

@@ -15,7 +15,10 @@ import (
 )
 
 // The credentials that a Seaweed takes.
-const SeaweedKeyID, SeaweedKey = "berth-test", "berth/test+key"
+const (
+	SeaweedKeyID = "berth-test"
+	SeaweedKey   = "berth/test+key"
+)
 
 // seaweeds gives each an address of its own, so that it can have its usual ports.
 var seaweeds atomic.Int32

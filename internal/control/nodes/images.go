@@ -61,7 +61,7 @@ func (s *session) ReportCondition(ctx context.Context, c model.Condition) error 
 	c.Images = slices.Sorted(slices.Values(c.Images))
 	return s.commit(ctx, func(state *ledger.State, _ time.Time) (model.Changes, error) {
 		node, known := state.Nodes[s.node]
-		if !known || node.Condition.Same(c) {
+		if !known || node.Same(c) {
 			return model.Changes{}, nil
 		}
 		node.Condition = c

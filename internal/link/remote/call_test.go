@@ -80,7 +80,9 @@ func TestGivingUpEndsTheHandlerEvenInABlockedWrite(t *testing.T) {
 	if err := probe.follow(t.Context(), open, "", func(string, io.Reader) error { return enough }); !errors.Is(err, enough) {
 		t.Errorf("follow = %v", err)
 	}
-	<-ended
+	if err := <-ended; err == nil {
+		t.Error("the handler's write went through")
+	}
 }
 
 func TestUploadIsWholeOrFailsOnBothSides(t *testing.T) {

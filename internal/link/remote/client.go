@@ -173,7 +173,7 @@ func (s *session) use(ctx context.Context, mux *yamux.Session) {
 	s.mu.Unlock()
 
 	ctx, cancel := context.WithCancel(ctx)
-	this := func(context.Context) (*yamux.Session, error) { return mux, nil }
+	this := func(ctx context.Context) (*yamux.Session, error) { return mux, ctx.Err() }
 	var loops sync.WaitGroup
 	loops.Go(func() {
 		defer cancel()
