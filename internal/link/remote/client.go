@@ -18,8 +18,6 @@ import (
 )
 
 const (
-	// dialTimeout bounds the connection and handshake with one address.
-	dialTimeout = 5 * time.Second
 	// The pause between rounds of all addresses.
 	firstPause   = 100 * time.Millisecond
 	longestPause = 2 * time.Second
@@ -137,25 +135,18 @@ func (s *session) dial(ctx context.Context) (*yamux.Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	var failures []error
-	for _, address := range s.Identity.Addresses {
-		conn, answer, err := s.Identity.greet(ctx, address, config, greeting{Node: &s.node})
-		if errors.Is(err, link.ErrRevoked) {
-			return nil, err
-		}
-		if err != nil {
-			failures = append(failures, err)
-			continue
-		}
-		s.Log.Info("connected", "server", address, "node", s.Identity.Name)
-		// The one that works comes first next time.
-		if addresses := merge(merge(s.Identity.Addresses, answer.Addresses), []string{address}); !slices.Equal(addresses, s.Identity.Addresses) {
-			s.Identity.Addresses = addresses
-			s.save()
-		}
-		return yamux.Client(&muxConn{Conn: conn}, muxConfig())
+	revoked := func(err error) bool { return errors.Is(err, link.ErrRevoked) }
+	address, conn, answer, err := s.Identity.reach(ctx, s.Identity.Addresses, config, greeting{Node: &s.node}, revoked)
+	if err != nil {
+		return nil, err
 	}
-	return nil, errors.Join(failures...)
+	s.Log.Info("connected", "server", address, "node", s.Identity.Name)
+	// The one that works comes first next time.
+	if addresses := merge(merge(s.Identity.Addresses, answer.Addresses), []string{address}); !slices.Equal(addresses, s.Identity.Addresses) {
+		s.Identity.Addresses = addresses
+		s.save()
+	}
+	return yamux.Client(&muxConn{Conn: conn}, muxConfig())
 }
 
 func (s *session) save() {

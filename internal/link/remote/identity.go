@@ -61,23 +61,15 @@ func (id Identity) Join(ctx context.Context, invitation link.Invitation, request
 		return id, fmt.Errorf("read the node's key: %w", err)
 	}
 	request.Secret = invitation.Secret
-	var failures []error
-	for _, address := range invitation.Addresses {
-		conn, answer, err := id.greet(ctx, address, tlsConfig(invitation.Authority, nil), greeting{Join: &request})
-		if _, refused := errors.AsType[*failure](err); refused {
-			return id, err
-		}
-		if err != nil {
-			failures = append(failures, err)
-			continue
-		}
-		defer conn.Close()
-		chain := conn.ConnectionState().PeerCertificates
-		id.Name, id.Certificate, id.Authority = request.Name, answer.Certificate, chain[len(chain)-1].Raw
-		id.Addresses = merge(invitation.Addresses, answer.Addresses)
-		return id, nil
+	_, conn, answer, err := id.reach(ctx, invitation.Addresses, tlsConfig(invitation.Authority, nil), greeting{Join: &request}, refused)
+	if err != nil {
+		return id, err
 	}
-	return id, errors.Join(failures...)
+	defer conn.Close()
+	chain := conn.ConnectionState().PeerCertificates
+	id.Name, id.Certificate, id.Authority = request.Name, answer.Certificate, chain[len(chain)-1].Raw
+	id.Addresses = merge(invitation.Addresses, answer.Addresses)
+	return id, nil
 }
 
 // merge keeps addresses that the server no longer names, a few of them: one of
@@ -118,40 +110,4 @@ func tlsConfig(authority string, own []tls.Certificate) *tls.Config {
 			return errors.New("what answers there is not this cluster's server; a proxy in between must pass TLS through")
 		},
 	}
-}
-
-// greet returns a connection whose server has welcomed it. A refusal is a *failure.
-func (id Identity) greet(ctx context.Context, address string, config *tls.Config, hello greeting) (*tls.Conn, welcome, error) {
-	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
-	defer cancel()
-	dialled, err := id.connect(ctx, address, config)
-	if err != nil {
-		return nil, welcome{}, fmt.Errorf("connect to %s: %w", address, err)
-	}
-	conn := dialled.(*tls.Conn)
-	door := newStream(conn)
-	keep := context.AfterFunc(ctx, door.abort)
-	var answer welcome
-	if err = send(door, hello); err == nil {
-		answer, err = expect[welcome](door)
-	}
-	if keep() && err == nil {
-		return conn, answer, nil
-	}
-	door.abort()
-	if _, refused := errors.AsType[*failure](err); !refused {
-		err = fmt.Errorf("the server at %s hung up or did not answer; its clock or this machine's may be wrong", address)
-	}
-	return nil, answer, err
-}
-
-func (id Identity) connect(ctx context.Context, address string, config *tls.Config) (net.Conn, error) {
-	if id.Dial == nil {
-		return (&tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: config}).DialContext(ctx, "tcp", address)
-	}
-	conn, err := id.Dial(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return tls.Client(conn, config), nil
 }

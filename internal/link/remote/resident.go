@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"net"
 	"strings"
 
@@ -35,7 +34,7 @@ func (m Membership) Reside(ctx context.Context, authority string, dial func(cont
 	}
 	id.Dial = dial
 	id, err = id.Join(ctx, invitation, link.JoinRequest{Name: name})
-	if _, refused := errors.AsType[*failure](err); refused {
+	if refused(err) {
 		return nil, err
 	} else if err != nil {
 		return nil, model.Refuse(model.ErrUnavailable, err)
