@@ -31,6 +31,9 @@ type Asker struct {
 }
 
 func (s *session) asker(allocation string) (Asker, error) {
+	if s.closed.Err() != nil {
+		return Asker{}, errClosed
+	}
 	if allocation == "" {
 		return Asker{Node: s.node}, nil
 	}

@@ -190,7 +190,11 @@ func TestReplacedSessionCanDoNothing(t *testing.T) {
 	}
 	_, assignmentsErr := old.Assignments(t.Context())
 	_, renewErr := old.Renew(t.Context(), "mine")
+	_, findErr := old.FindImport(t.Context(), link.ImportName{Name: "of-its-pool"})
+	_, openErr := old.OpenImport(t.Context(), link.ImportBlob{})
 	for call, err := range map[string]error{
+		"FindImport":  findErr,
+		"OpenImport":  openErr,
 		"Assignments": assignmentsErr,
 		"Renew":       renewErr,
 		"Report":      old.Report(t.Context(), model.Report{Allocation: "mine", Status: model.Status{Sequence: 1}}),
