@@ -183,6 +183,47 @@ func TestStandbyTakesOverFromAKilledServer(t *testing.T) {
 	second.awaitStatus("is alone", func(s peerStatus) bool { return s.Role == "active" && len(s.Servers) == 1 })
 }
 
+func TestBlobsInABucketOutliveTheServerThatTookThem(t *testing.T) {
+	t.Parallel()
+	s, s3 := newSite(t), testbed.NewSeaweed(t)
+	start := func() *peer {
+		p := s.newPeer(noNode + "blob-store: s3://private/berth\nblob-endpoint: " + s3.URL)
+		check(t, os.Remove(filepath.Join(p.home, "server", "blobs")))
+		p.env = append(p.env, s3.Environment(t)...)
+		p.begin()
+		p.ready()
+		return p
+	}
+	first, second := start(), start()
+	first.importImage(busybox, imageWith(t)) // after the standby has started
+	node := first.join("a")
+	node.awaitAddress(second)
+	node.cluster = second.cluster
+	first.write("src/file", "uploaded\n")
+	ended := first.detach("cat /src/file; cp /src/file /out", "--copy", "src:/src", "--keep", "/out")
+	first.do("job", "wait", ended).exits(0)
+	first.settle()
+	running := first.detach(longJob)
+	op := first.awaitRunning(running, 0)
+	first.must("pool", "set", "later")
+	queued := first.detach("cat /src/file", "--copy", "src:/src", "--pool", "later")
+
+	first.process.signal(syscall.SIGKILL)
+	first.process.wait()
+	second.awaitRole("active")
+	second.do("job", "logs", ended).exits(0).prints("uploaded\n")
+	second.must("job", "cp", ended, "fetched")
+	fetched, err := os.ReadFile(filepath.Join(second.dir, "fetched", "file"))
+	check(t, err)
+	equal(t, "the artifact", string(fetched), "uploaded\n")
+	second.join("b", "--pool", "later") // it has neither the image nor the upload
+	second.do("job", "wait", queued).exits(0)
+	second.do("job", "logs", queued).exits(0).prints("uploaded\n")
+	second.finish(running, op)
+	second.settle()
+	equal(t, "bytes of blobs on the servers' disks", first.diskUse("server/blobs")+second.diskUse("server/blobs"), 0)
+}
+
 func TestFrozenServerIsReplacedAndThenStandsBy(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
