@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 )
@@ -38,6 +39,20 @@ func TestMachineJoinsWithOneTokenAndThenNeedsNone(t *testing.T) {
 	n := c.awaitNode("one", "it is back", func(n nodeInfo) bool { return n.State == "ready" })
 	equal(t, "labels", n.Labels, map[string]string{"rack": "7"})
 	a.do("agent", "--join", "").exits(1).says("--join is empty")
+}
+
+func TestSpentTokenSaysThatItChangesNothing(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, "")
+	a, token := c.newAgent("one"), c.must("node", "token")
+	a.run("--join", token, "--name", "one", "--pool", "fast", "--label", "disk=ssd")
+	for wish, warns := range map[string]bool{"--pool=fast": false, "--label=disk=ssd": false, "--pool=slow": true, "--label=disk=hdd": true, "--label=rack=7": true} {
+		a.kill()
+		a.run("--join", token, wish)
+		equal(t, "a warning about "+wish, strings.Contains(a.process.stderr.String(), "pool and labels stay as they are"), warns)
+		n := read[nodeInfo](c.berth, "node", "get", "one")
+		equal(t, "pool and labels", []any{n.Pool, n.Labels}, []any{"fast", map[string]string{"disk": "ssd"}})
+	}
 }
 
 func TestServerThatDoesNotListenSaysHowTo(t *testing.T) {

@@ -133,7 +133,7 @@ func enrol(request link.JoinRequest) ledger.Decision {
 		switch {
 		case subtle.ConstantTimeCompare(hash[:], token.Hash) != 1 || !now.Before(token.ExpiresAt):
 			return refuse(errors.New("the join token has expired or been withdrawn" + remedy))
-		case token.UsesLeft == 0 && node.Key != key:
+		case token.UsesLeft == 0 && (node.Key != key || !granted(request, node)):
 			return refuse(errors.New("the join token has been used up" + remedy))
 		case token.Pool != "" && cmp.Or(request.Pool, token.Pool) != token.Pool:
 			return refuse(fmt.Errorf("the join token is for the pool %s, not %s", token.Pool, request.Pool))
@@ -158,6 +158,11 @@ func enrol(request link.JoinRequest) ledger.Decision {
 		node.Labels = relabel(node.Labels, request.Labels, nil)
 		return model.Changes{Nodes: []model.Node{node}, JoinTokens: []model.JoinToken{token}}, model.CheckLabels(node.Labels)
 	}
+}
+
+// granted reports whether the node has the pool and the labels that are asked for.
+func granted(request link.JoinRequest, node model.Node) bool {
+	return cmp.Or(request.Pool, node.Pool) == node.Pool && maps.Equal(relabel(node.Labels, request.Labels, nil), node.Labels)
 }
 
 // Certify implements link.Registrar.

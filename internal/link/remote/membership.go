@@ -74,7 +74,11 @@ func (m Membership) Open(ctx context.Context, token model.Secret, request link.J
 		case err == nil:
 			id = joined
 		case time.Now().Before(expiry) && request.Name == id.Name:
-			m.Log.Info("going on as a member, without the token", "node", id.Name, "reason", err)
+			if wishes {
+				m.Log.Warn("going on as a member, without the token; the node's pool and labels stay as they are", "node", id.Name, "reason", err)
+			} else {
+				m.Log.Info("going on as a member, without the token", "node", id.Name, "reason", err)
+			}
 			id.Addresses = merge(id.Addresses, invitation.Addresses)
 		default:
 			return nil, fmt.Errorf("cannot join: %w", err)
