@@ -190,7 +190,7 @@ func (s *server) startControl(ctx context.Context) (err error) {
 	api.Secrets = &secrets.Service{Ledger: s.ledger}
 	api.Pools = &pools.Service{Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Describe: download.Describe}
 	api.Access = &access.Service{Ledger: s.ledger, Store: s.store, Authority: api.Authority, Now: time.Now}
-	api.Namespaces = &namespaces.Service{Ledger: s.ledger, Store: s.store, Access: api.Access, Jobs: api.Jobs}
+	api.Namespaces = &namespaces.Service{Ledger: s.ledger, Store: s.store, Access: api.Access, Jobs: api.Jobs, Images: api.Images}
 	api.Audit = audit.New(s.ledger, s.store, time.Now, s.config.AuditRetention)
 	s.background(func(ctx context.Context) error { return api.Audit.Run(ctx, s.log) })
 	api.IdleExit, api.Log = s.config.IdleExit, s.log

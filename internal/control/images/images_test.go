@@ -213,6 +213,29 @@ func TestTenantSeesAndRemovesNothingOfAnother(t *testing.T) {
 	w.wantListed("", "")
 }
 
+func TestImportThatEndsAfterItsNamespaceLeavesNothing(t *testing.T) {
+	w := newWorld(t)
+	failed := make(chan error, 1)
+	w.must(w.images.WithImports("a", func(int) error {
+		go func() {
+			_, err := w.try("a", "app", "a")
+			failed <- err
+		}()
+		select {
+		case err := <-failed:
+			t.Fatalf("an import ended with %v while its namespace was being deleted", err)
+		case <-time.After(100 * time.Millisecond):
+		}
+		w.commit(model.Changes{Namespaces: []model.Namespace{{Name: "a", DeletedAt: time.Now()}}})
+		return nil
+	}))
+	w.want(<-failed, model.ErrNotFound, "has been deleted")
+	w.wantListed("", "")
+	for info, err := range w.images.Blobs.List(t.Context(), images.BlobDir) {
+		t.Errorf("the blob %s is left (%v)", info.Key, err)
+	}
+}
+
 func TestRemoveByNameOrDigest(t *testing.T) {
 	w := newWorld(t)
 	var digest string

@@ -69,9 +69,9 @@ func (s *Service) receive(ctx context.Context, i *model.Import, ref oci.Referenc
 		done(true)
 		return err
 	}
-	// If the commit fails, another server may be in charge, and need the blobs.
-	defer done(false)
 	_, err = s.commit(ctx, model.Changes{Imports: []model.Import{*i}})
+	// After any other failure, another server may be in charge, and need the blobs.
+	done(errors.Is(err, errNamespaceDeleted))
 	return err
 }
 

@@ -32,6 +32,8 @@ const (
 	noHurry        = 24 * time.Hour
 )
 
+var errNamespaceDeleted = model.Refuse(model.ErrNotFound, errors.New("the namespace has been deleted meanwhile; `berth namespace ls` lists the others"))
+
 // Config is what a Service works with.
 type Config struct {
 	Ledger *ledger.Ledger
@@ -122,11 +124,26 @@ func (s *Service) find(namespace, name string) (model.Import, bool) {
 	return i, ok
 }
 
+// WithImports shows do how many imports a namespace has, which stays so until it returns.
+// It must not call the service.
+func (s *Service) WithImports(namespace string, do func(count int) error) error {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	return do(len(slices.DeleteFunc(s.all(), func(i model.Import) bool { return i.Namespace != namespace })))
+}
+
 // commit changes records, and deletes the blobs that only the earlier ones needed.
 func (s *Service) commit(ctx context.Context, changes model.Changes) (freed int64, err error) {
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	err = s.Ledger.Commit(ctx, func(*ledger.State, time.Time) (model.Changes, error) { return changes, nil })
+	err = s.Ledger.Commit(ctx, func(state *ledger.State, _ time.Time) (model.Changes, error) {
+		for _, i := range changes.Imports {
+			if !state.Namespaces[i.Namespace].DeletedAt.IsZero() {
+				return model.Changes{}, errNamespaceDeleted
+			}
+		}
+		return changes, nil
+	})
 	if ctx = context.WithoutCancel(ctx); err != nil {
 		return 0, errors.Join(err, s.load(ctx)) // a database may commit, and fail to say so
 	}

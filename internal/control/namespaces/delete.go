@@ -24,25 +24,28 @@ func (s *Service) Delete(ctx context.Context, by access.Caller, name string, for
 		return tombstone, model.Refuse(model.ErrConflict, errors.New("the default namespace cannot be deleted; a quota of 0 keeps work out of it"))
 	}
 	s.Jobs.Nodes.AwaitCleanUp(ctx) // of a job that has just ended
+	ifEmpty := func(bury bool) error {
+		return s.Images.WithImports(name, func(imports int) (err error) {
+			tombstone, err = s.ifEmpty(ctx, name, imports, bury)
+			return err
+		})
+	}
 	if force {
 		// Nothing is deleted for a namespace that would stay anyway.
-		if _, err := s.ifEmpty(ctx, name, false); err != nil {
+		if err := ifEmpty(false); err != nil {
 			return tombstone, err
 		}
 		if err := s.deleteFinished(ctx, name); err != nil {
 			return tombstone, err
 		}
 	}
-	return s.ifEmpty(ctx, name, true)
+	err = ifEmpty(true)
+	return tombstone, err
 }
 
 // ifEmpty checks that nothing lives in a namespace. With bury, that includes finished
 // jobs, and the namespace is deleted in the same decision.
-func (s *Service) ifEmpty(ctx context.Context, name string, bury bool) (n model.Namespace, err error) {
-	imports, err := s.Store.Imports(ctx)
-	if err != nil {
-		return n, err
-	}
+func (s *Service) ifEmpty(ctx context.Context, name string, imports int, bury bool) (n model.Namespace, err error) {
 	latest, err := s.Jobs.List(ctx, jobs.Query{Namespace: name, Size: 1})
 	if err != nil {
 		return n, err
@@ -83,17 +86,11 @@ func (i *inventory) add(count int, what, command string) {
 	}
 }
 
-func residents(state *ledger.State, name string, imports []model.Import) (left inventory) {
+func residents(state *ledger.State, name string, imports int) (left inventory) {
 	left.add(len(workOf(state, name).Jobs), "unfinished job", "job ls")
 	left.add(len(state.Index.Homes(name)), "volume", "volume ls")
 	left.add(len(state.Secrets[name]), "secret", "secret ls")
-	images := 0
-	for _, i := range imports {
-		if i.Namespace == name {
-			images++
-		}
-	}
-	left.add(images, "imported image", "image ls")
+	left.add(imports, "imported image", "image ls")
 	return left
 }
 

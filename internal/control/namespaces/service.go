@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/control/access"
+	"github.com/berth/berth/internal/control/images"
 	"github.com/berth/berth/internal/control/jobs"
 	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/model"
@@ -25,6 +26,7 @@ type Service struct {
 	Store  *store.Store
 	Access *access.Service
 	Jobs   *jobs.Service
+	Images *images.Service
 }
 
 // A View is a namespace with what it has booked.
