@@ -178,8 +178,9 @@ func (s *server) startControl(ctx context.Context) (err error) {
 	api.Nodes.Imports = api.Images
 	s.background(api.Images.Run)
 	api.Space = &space.Surveyor{Guard: s.disk, Database: s.sqlitePath(), Blobs: s.blobs, RemoteBlobs: s.config.BlobStore != "", Nodes: api.Nodes}
+	api.Audit = audit.New(s.ledger, s.store, time.Now, s.config.AuditRetention)
 	api.Registrar = &nodes.Registrar{
-		Ledger: s.ledger, Authority: api.Authority, Addresses: s.addresses, CertificateLife: s.config.NodeCertificateLife,
+		Ledger: s.ledger, Authority: api.Authority, Audit: api.Audit, Addresses: s.addresses, CertificateLife: s.config.NodeCertificateLife,
 	}
 	api.Jobs = &jobs.Service{Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Files: api.Files, Now: time.Now}
 	if s.sqlitePath() != "" {
@@ -191,7 +192,6 @@ func (s *server) startControl(ctx context.Context) (err error) {
 	api.Pools = &pools.Service{Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Describe: download.Describe}
 	api.Access = &access.Service{Ledger: s.ledger, Store: s.store, Authority: api.Authority, Now: time.Now}
 	api.Namespaces = &namespaces.Service{Ledger: s.ledger, Store: s.store, Access: api.Access, Jobs: api.Jobs, Images: api.Images}
-	api.Audit = audit.New(s.ledger, s.store, time.Now, s.config.AuditRetention)
 	s.background(func(ctx context.Context) error { return api.Audit.Run(ctx, s.log) })
 	api.IdleExit, api.Log = s.config.IdleExit, s.log
 	return nil

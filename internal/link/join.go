@@ -31,6 +31,8 @@ type JoinRequest struct {
 	Key    []byte
 	Pool   string
 	Labels map[string]string
+	// From is the machine's address, which the server fills in.
+	From string `json:"-"`
 }
 
 // Fingerprint identifies a key or a certificate by its DER.

@@ -3,8 +3,10 @@ package e2e
 import (
 	"bytes"
 	"encoding/json"
+	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -29,6 +31,18 @@ func TestMachineJoinsWithOneTokenAndThenNeedsNone(t *testing.T) {
 	withdrawn := c.must("node", "token", "--uses", "5")
 	c.must("node", "token", "rm", withdrawn)
 	other.do("agent", "--join", withdrawn).exits(1).says("withdrawn")
+
+	type record struct{ Principal, From, Action, Subject, Verdict, Reason string }
+	var joins []string
+	for _, r := range slices.Backward(read[[]record](c.berth, "audit")) {
+		if r.Action == "JoinNode" && net.ParseIP(r.From) != nil {
+			joins = append(joins, strings.Join(strings.Fields(r.Verdict+" "+r.Principal+" "+r.Subject+" "+r.Reason), " "))
+		}
+	}
+	equal(t, "the audit trail", slices.Compact(joins), []string{
+		"allowed (join token) one", "unauthenticated the join token has been used up", "unauthenticated another machine is node one",
+		"unauthenticated the join token is for the pool slow, not fast", "unauthenticated the join token has expired or been withdrawn",
+	})
 
 	c.must("node", "label", "one", "disk-", "rack=7")
 	for _, flags := range [][]string{nil, {"--join", token}} {

@@ -14,18 +14,25 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth/berth/internal/control/access"
+	"github.com/berth/berth/internal/control/audit"
 	"github.com/berth/berth/internal/control/authority"
 	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
 )
 
-const defaultTokenLife = time.Hour
+const (
+	defaultTokenLife = time.Hour
+	// invitee stands in the audit trail for whoever holds a join token. No principal can have that name.
+	invitee = "(join token)"
+)
 
 // A Registrar invites machines and makes them nodes. It implements link.Registrar.
 type Registrar struct {
 	Ledger    *ledger.Ledger
 	Authority *authority.Authority
+	Audit     *audit.Trail
 	// Addresses are where nodes reach the servers. There are none without a listener.
 	Addresses       link.Addresses
 	CertificateLife time.Duration
@@ -113,7 +120,22 @@ func (r *Registrar) Join(ctx context.Context, request link.JoinRequest) ([]byte,
 	if err != nil {
 		return nil, model.Refuse(model.ErrInvalid, err)
 	}
-	if err := r.Ledger.Commit(ctx, enrol(request)); err != nil {
+	record := audit.Record(access.Caller{}, request.From, "JoinNode", model.Platform)
+	audited, entry := r.Audit.Begin(ctx, record, true)
+	err = r.Ledger.Commit(audited, func(s *ledger.State, now time.Time) (model.Changes, error) {
+		changes, err := enrol(request)(s, now)
+		if err == nil {
+			id, _, _ := strings.Cut(string(request.Secret), ".")
+			entry.Describe(func(r *model.AuditRecord) { r.Principal, r.Credential, r.Subject = invitee, id, request.Name })
+		}
+		return changes, err
+	})
+	if errors.Is(err, model.ErrConflict) { // the machine is a stranger still, and its records are bounded as theirs
+		entry.End(model.Refuse(access.ErrUnauthenticated, err))
+	} else {
+		entry.End(err)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return certificate, nil

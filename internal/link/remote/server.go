@@ -56,11 +56,12 @@ func (s *Server) Serve(ctx context.Context, conn *tls.Conn) {
 }
 
 func (s *Server) join(ctx context.Context, door *stream, request link.JoinRequest) error {
+	request.From = door.conn.RemoteAddr().String()
 	certificate, err := s.Registrar.Join(ctx, request)
 	if err != nil {
 		return err
 	}
-	s.Log.Info("a node has joined", "node", request.Name, "from", door.conn.RemoteAddr())
+	s.Log.Info("a node has joined", "node", request.Name, "from", request.From)
 	return send(door, welcome{Certificate: certificate, Addresses: s.Addresses.Now()})
 }
 
