@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/client"
@@ -27,6 +28,9 @@ type explanationView struct {
 	Booked     resourcesView   `json:"booked"`
 	Groups     []nodeGroupView `json:"groups"`
 	Details    []string        `json:"details"`
+	// Row is the one that stands for a sweep, and sweep tells of the whole.
+	Row   int32 `json:"row,omitempty"`
+	sweep string
 }
 
 type nodeGroupView struct {
@@ -53,41 +57,102 @@ func newExplanationView(j *berthv1.Job, e *berthv1.Explanation) explanationView 
 }
 
 func (a *app) explainCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "explain ID", Short: "Say why a job waits or failed, and what to do about it", Args: argCount(1, 1)}
+	cmd := &cobra.Command{Use: "explain ID", Short: "Say why a job or a sweep waits or failed, and what to do about it", Args: argCount(1, 1)}
 	asJSON := addOutputFlag(cmd)
 	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, args []string) error {
-		got, err := c.Jobs.ExplainJob(ctx, &berthv1.ExplainJobRequest{Id: args[0]})
+		view, err := explainJob(ctx, c, args[0])
+		if connect.CodeOf(err) == connect.CodeNotFound {
+			if sweep, sweepErr := explainSweep(ctx, c, args[0]); connect.CodeOf(sweepErr) != connect.CodeNotFound {
+				view, err = sweep, sweepErr
+			}
+		}
 		if err != nil {
 			return err
 		}
-		return newExplanationView(got.GetJob(), got.GetExplanation()).write(a.Stdout, *asJSON)
+		return view.write(a.Stdout, *asJSON)
 	})
 	return cmd
+}
+
+func explainJob(ctx context.Context, c *client.Client, id string) (explanationView, error) {
+	got, err := c.Jobs.ExplainJob(ctx, &berthv1.ExplainJobRequest{Id: id})
+	if err != nil {
+		return explanationView{}, err
+	}
+	return newExplanationView(got.GetJob(), got.GetExplanation()), nil
+}
+
+func explainSweep(ctx context.Context, c *client.Client, id string) (explanationView, error) {
+	var (
+		sweep  sweepView
+		chosen *berthv1.SweepRow
+	)
+	for page, err := range client.Pages(ctx, c.Sweeps.ListSweepRows, &berthv1.ListSweepRowsRequest{Id: id}) {
+		if err != nil {
+			return explanationView{}, err
+		}
+		rows := page.GetRows()
+		sweep = newSweepView(page.GetSweep())
+		if i := slices.IndexFunc(rows, sweep.hingesOn); i >= 0 {
+			chosen = rows[i]
+			break
+		} else if chosen == nil && len(rows) > 0 {
+			chosen = rows[0]
+		}
+	}
+	view, err := explainJob(ctx, c, chosen.GetJob().GetId())
+	view.Row, view.sweep = chosen.GetRow(), sweep.ID+": "+sweep.tally()
+	return view, err
+}
+
+// hingesOn says whether a row is of the kind that holds the sweep up, or has made it fail.
+func (v sweepView) hingesOn(row *berthv1.SweepRow) bool {
+	switch job := newJobView(row.GetJob()); {
+	case v.Queued > 0 && (v.Parallel == 0 || v.Running < v.Parallel):
+		return job.State == "queued"
+	case v.Running > 0:
+		return job.State == "running"
+	case v.Failed > 0:
+		return job.State == "failed" || job.State == "timed-out"
+	default:
+		return job.State == "stopped"
+	}
 }
 
 // dryRun is `berth run --dry-run`. It uploads nothing, so the job's copies are left out.
 func (a *app) dryRun(ctx context.Context, c *client.Client, f *runFlags, request *berthv1.SubmitJobRequest) error {
 	request.Options.Mounts = slices.DeleteFunc(f.files.parsed, func(m *berthv1.Mount) bool { return m.GetSource() == nil })
-	if f.sweep.matrix != nil {
-		a.console.say("the sweep has %d rows; this is about the first", len(f.sweep.matrix.Rows))
-		target := &request.Options.Variables
-		if f.image != "" {
-			target = &request.Options.Env
-		}
-		*target = f.sweep.variableSets(*target)[0]
-	}
-	got, err := c.Jobs.DryRunJob(ctx, &berthv1.DryRunJobRequest{Submission: request})
+	view, warnings, err := rehearse(ctx, c, &f.sweep, request)
 	if err != nil {
 		return err
 	}
-	for _, warning := range got.GetWarnings() {
+	for _, warning := range warnings {
 		a.console.say("warning: %s", warning)
 	}
-	view := newExplanationView(got.GetJob(), got.GetExplanation())
 	if err := view.write(a.Stdout, *f.format == formatJSON); err != nil || view.Verdict != "refused" {
 		return err
 	}
 	return exitError(exitRefused)
+}
+
+func rehearse(ctx context.Context, c *client.Client, f *sweepFlags, request *berthv1.SubmitJobRequest) (_ explanationView, warnings []string, _ error) {
+	if f.matrix == nil {
+		got, err := c.Jobs.DryRunJob(ctx, &berthv1.DryRunJobRequest{Submission: request})
+		if err != nil {
+			return explanationView{}, nil, err
+		}
+		return newExplanationView(got.GetJob(), got.GetExplanation()), got.GetWarnings(), nil
+	}
+	got, err := c.Sweeps.DryRunSweep(ctx, &berthv1.DryRunSweepRequest{Sweep: f.request(request)})
+	if err != nil {
+		return explanationView{}, nil, err
+	}
+	view := newExplanationView(got.GetJob(), got.GetExplanation())
+	view.Row, view.sweep = got.GetRow(), "all rows would be accepted"
+	if view.Verdict == "refused" {
+		view.sweep = "no row would be accepted"
+	}
+	return view, got.GetWarnings(), nil
 }
 
 func (v explanationView) write(w io.Writer, asJSON outputFlag) error {
@@ -95,6 +160,9 @@ func (v explanationView) write(w io.Writer, asJSON outputFlag) error {
 		return writeJSON(w, v)
 	}
 	rows := [][]string{{"Job:", v.headline()}, {"Why:", v.Reason}}
+	if v.Row > 0 {
+		rows = slices.Insert(rows, 0, []string{"Sweep:", fmt.Sprintf("%s; the rest is about row %d", v.sweep, v.Row)})
+	}
 	for _, detail := range v.Details {
 		rows = append(rows, []string{"", detail})
 	}

@@ -79,18 +79,22 @@ func (f *sweepFlags) variableSets(shared map[string]string) []map[string]string 
 	return sets
 }
 
-func (a *app) runSweep(ctx context.Context, c *client.Client, f *runFlags, job *berthv1.SubmitJobRequest, signals chan os.Signal) error {
-	request := &berthv1.SubmitSweepRequest{Job: job, Parallel: f.sweep.parallel, IdempotencyKey: job.GetIdempotencyKey()}
-	for _, values := range f.sweep.matrix.Rows {
+func (f *sweepFlags) request(job *berthv1.SubmitJobRequest) *berthv1.SubmitSweepRequest {
+	request := &berthv1.SubmitSweepRequest{Job: job, Parallel: f.parallel, IdempotencyKey: job.GetIdempotencyKey()}
+	for _, values := range f.matrix.Rows {
 		row := &berthv1.MatrixRow{}
-		for _, name := range f.sweep.matrix.Columns {
+		for _, name := range f.matrix.Columns {
 			if value, ok := values[name]; ok {
 				row.Variables = append(row.Variables, &berthv1.Variable{Name: name, Value: value})
 			}
 		}
 		request.Rows = append(request.Rows, row)
 	}
-	submitted, err := create(ctx, c, signals, c.Sweeps.SubmitSweep, request)
+	return request
+}
+
+func (a *app) runSweep(ctx context.Context, c *client.Client, f *runFlags, job *berthv1.SubmitJobRequest, signals chan os.Signal) error {
+	submitted, err := create(ctx, c, signals, c.Sweeps.SubmitSweep, f.sweep.request(job))
 	if err != nil {
 		return err
 	}

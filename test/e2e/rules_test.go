@@ -85,7 +85,7 @@ func TestEveryMethodIsOpenToExactlyItsRoles(t *testing.T) {
 			ListVolumes GetVolume ListImages ListNodes GetNode ListPools GetPool GetSecret ListSecrets ListSweeps WatchSweep ListSweepRows`},
 		{"an editor", w.must("token", "create", "--role", "editor", "--namespace", "team"),
 			`SubmitJob DryRunJob StopJob DeleteJob OrderJob SupplyDefinition FindPort Forward PutTree PutContents CreateVolume RemoveVolume
-			PullImage ImportImage RemoveImage PruneImages CreateSecret RemoveSecret SubmitSweep StopSweep RetrySweep DeleteSweep`},
+			PullImage ImportImage RemoveImage PruneImages CreateSecret RemoveSecret SubmitSweep DryRunSweep StopSweep RetrySweep DeleteSweep`},
 		{"an admin", w.must("token", "create", "--role", "admin", "--namespace", "team"),
 			`GrantRole RevokeRole ListBindings ListAuditRecords CreateToken`},
 	}

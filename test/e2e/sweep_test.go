@@ -109,3 +109,35 @@ func TestSweepWithABadRowStartsNoRow(t *testing.T) {
 	equal(t, "jobs", len(b.jobs()), 0)
 	b.do("run", file, "--matrix", b.write("rows.json", `[{"A": 1}, {"B": 2}]`)).exits(2).says("warning: row 2:", `"A" is not in`)
 }
+
+func TestDryRunOfASweepFailsWhereItsSubmissionWould(t *testing.T) {
+	t.Parallel()
+	b := newBerth(t)
+	good := b.write("good.csv", "A\n1\n2\n")
+	b.sh("true", "--matrix", good, "--dry-run").exits(0).shows("all rows would be accepted", "row 1", "would start now")
+	b.sh("true", "--matrix", b.write("bad.json", `[{"A": 1}, {"A": "\u0000"}]`), "--dry-run").exits(125).says("row 2")
+	b.sh("true", "--matrix", good, "--no-queue", "--dry-run").exits(125).says("--no-queue")
+	b.sh("true", "--matrix", good, "--secret", "absent", "--dry-run").exits(125).says("row 1", "absent")
+	b.must("quota", "set", "--memory", "1G")
+	b.sh("true", "--matrix", good, "--memory", "2G", "--dry-run").exits(125).shows("no row would be accepted", "quota")
+	equal(t, "jobs", len(b.jobs()), 0)
+	equal(t, "refusals", len(read[[]struct{}](b, "quota", "events")), 0)
+}
+
+func TestExplainFindsTheRowThatASweepHingesOn(t *testing.T) {
+	t.Parallel()
+	b := newBerth(t)
+	rows := b.write("rows.csv", "A\n0\n3\n")
+	failed := b.detach("exit $A", "--matrix", rows)
+	b.do("sweep", "wait", failed).exits(3)
+	b.do("explain", failed).exits(0).shows("1 succeeded, 1 failed", "row 2", "exited with code 3")
+
+	b.must("quota", "set", "--memory", "100M")
+	waiting := b.detach("sleep 900", "--matrix", rows, "--memory", "64M")
+	b.do("explain", waiting).exits(0).shows("row 2", "is queued", "quota")
+	b.must("sweep", "stop", "--kill", waiting)
+	b.do("explain", waiting).exits(0).shows("2 stopped", "row 1")
+	bounded := b.detach("sleep 900", "--matrix", rows, "--parallel", "1")
+	b.must("sweep", "rm", "--force", bounded)
+	b.do("explain", bounded).exits(1).says("there is no job")
+}

@@ -243,6 +243,120 @@ func (x *SubmitSweepResponse) GetWarnings() []string {
 	return nil
 }
 
+type DryRunSweepRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Sweep         *SubmitSweepRequest    `protobuf:"bytes,1,opt,name=sweep,proto3" json:"sweep,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DryRunSweepRequest) Reset() {
+	*x = DryRunSweepRequest{}
+	mi := &file_berth_v1_sweep_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DryRunSweepRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DryRunSweepRequest) ProtoMessage() {}
+
+func (x *DryRunSweepRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_sweep_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DryRunSweepRequest.ProtoReflect.Descriptor instead.
+func (*DryRunSweepRequest) Descriptor() ([]byte, []int) {
+	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *DryRunSweepRequest) GetSweep() *SubmitSweepRequest {
+	if x != nil {
+		return x.Sweep
+	}
+	return nil
+}
+
+type DryRunSweepResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The row that the rest is about, from 1: the first that would be refused, or else the first.
+	Row int32 `protobuf:"varint,1,opt,name=row,proto3" json:"row,omitempty"`
+	// It has no id and no state.
+	Job           *Job         `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	Explanation   *Explanation `protobuf:"bytes,3,opt,name=explanation,proto3" json:"explanation,omitempty"`
+	Warnings      []string     `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DryRunSweepResponse) Reset() {
+	*x = DryRunSweepResponse{}
+	mi := &file_berth_v1_sweep_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DryRunSweepResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DryRunSweepResponse) ProtoMessage() {}
+
+func (x *DryRunSweepResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_sweep_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DryRunSweepResponse.ProtoReflect.Descriptor instead.
+func (*DryRunSweepResponse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *DryRunSweepResponse) GetRow() int32 {
+	if x != nil {
+		return x.Row
+	}
+	return 0
+}
+
+func (x *DryRunSweepResponse) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *DryRunSweepResponse) GetExplanation() *Explanation {
+	if x != nil {
+		return x.Explanation
+	}
+	return nil
+}
+
+func (x *DryRunSweepResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
 type Sweep struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Id       string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -267,7 +381,7 @@ type Sweep struct {
 
 func (x *Sweep) Reset() {
 	*x = Sweep{}
-	mi := &file_berth_v1_sweep_proto_msgTypes[4]
+	mi := &file_berth_v1_sweep_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -279,7 +393,7 @@ func (x *Sweep) String() string {
 func (*Sweep) ProtoMessage() {}
 
 func (x *Sweep) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_sweep_proto_msgTypes[4]
+	mi := &file_berth_v1_sweep_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -292,7 +406,7 @@ func (x *Sweep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep.ProtoReflect.Descriptor instead.
 func (*Sweep) Descriptor() ([]byte, []int) {
-	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{4}
+	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Sweep) GetId() string {
@@ -389,7 +503,7 @@ type ListSweepsRequest struct {
 
 func (x *ListSweepsRequest) Reset() {
 	*x = ListSweepsRequest{}
-	mi := &file_berth_v1_sweep_proto_msgTypes[5]
+	mi := &file_berth_v1_sweep_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -401,7 +515,7 @@ func (x *ListSweepsRequest) String() string {
 func (*ListSweepsRequest) ProtoMessage() {}
 
 func (x *ListSweepsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_sweep_proto_msgTypes[5]
+	mi := &file_berth_v1_sweep_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -414,7 +528,7 @@ func (x *ListSweepsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSweepsRequest.ProtoReflect.Descriptor instead.
 func (*ListSweepsRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{5}
+	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListSweepsRequest) GetPageSize() int32 {
@@ -441,7 +555,7 @@ type ListSweepsResponse struct {
 
 func (x *ListSweepsResponse) Reset() {
 	*x = ListSweepsResponse{}
-	mi := &file_berth_v1_sweep_proto_msgTypes[6]
+	mi := &file_berth_v1_sweep_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -453,7 +567,7 @@ func (x *ListSweepsResponse) String() string {
 func (*ListSweepsResponse) ProtoMessage() {}
 
 func (x *ListSweepsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_sweep_proto_msgTypes[6]
+	mi := &file_berth_v1_sweep_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -466,7 +580,7 @@ func (x *ListSweepsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSweepsResponse.ProtoReflect.Descriptor instead.
 func (*ListSweepsResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{6}
+	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListSweepsResponse) GetSweeps() []*Sweep {
@@ -492,7 +606,7 @@ type WatchSweepRequest struct {
 
 func (x *WatchSweepRequest) Reset() {
 	*x = WatchSweepRequest{}
-	mi := &file_berth_v1_sweep_proto_msgTypes[7]
+	mi := &file_berth_v1_sweep_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -504,7 +618,7 @@ func (x *WatchSweepRequest) String() string {
 func (*WatchSweepRequest) ProtoMessage() {}
 
 func (x *WatchSweepRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_sweep_proto_msgTypes[7]
+	mi := &file_berth_v1_sweep_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -517,7 +631,7 @@ func (x *WatchSweepRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSweepRequest.ProtoReflect.Descriptor instead.
 func (*WatchSweepRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{7}
+	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *WatchSweepRequest) GetId() string {
@@ -536,7 +650,7 @@ type WatchSweepResponse struct {
 
 func (x *WatchSweepResponse) Reset() {
 	*x = WatchSweepResponse{}
-	mi := &file_berth_v1_sweep_proto_msgTypes[8]
+	mi := &file_berth_v1_sweep_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -548,7 +662,7 @@ func (x *WatchSweepResponse) String() string {
 func (*WatchSweepResponse) ProtoMessage() {}
 
 func (x *WatchSweepResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_sweep_proto_msgTypes[8]
+	mi := &file_berth_v1_sweep_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -561,7 +675,7 @@ func (x *WatchSweepResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSweepResponse.ProtoReflect.Descriptor instead.
 func (*WatchSweepResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{8}
+	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *WatchSweepResponse) GetSweep() *Sweep {
@@ -586,7 +700,7 @@ type SweepRow struct {
 
 func (x *SweepRow) Reset() {
 	*x = SweepRow{}
-	mi := &file_berth_v1_sweep_proto_msgTypes[9]
+	mi := &file_berth_v1_sweep_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -598,7 +712,7 @@ func (x *SweepRow) String() string {
 func (*SweepRow) ProtoMessage() {}
 
 func (x *SweepRow) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_sweep_proto_msgTypes[9]
+	mi := &file_berth_v1_sweep_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -611,7 +725,7 @@ func (x *SweepRow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SweepRow.ProtoReflect.Descriptor instead.
 func (*SweepRow) Descriptor() ([]byte, []int) {
-	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{9}
+	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *SweepRow) GetRow() int32 {
@@ -654,7 +768,7 @@ type SweepResult struct {
 
 func (x *SweepResult) Reset() {
 	*x = SweepResult{}
-	mi := &file_berth_v1_sweep_proto_msgTypes[10]
+	mi := &file_berth_v1_sweep_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -666,7 +780,7 @@ func (x *SweepResult) String() string {
 func (*SweepResult) ProtoMessage() {}
 
 func (x *SweepResult) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_sweep_proto_msgTypes[10]
+	mi := &file_berth_v1_sweep_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -679,7 +793,7 @@ func (x *SweepResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SweepResult.ProtoReflect.Descriptor instead.
 func (*SweepResult) Descriptor() ([]byte, []int) {
-	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{10}
+	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SweepResult) GetOp() string {
@@ -714,7 +828,7 @@ type ListSweepRowsRequest struct {
 
 func (x *ListSweepRowsRequest) Reset() {
 	*x = ListSweepRowsRequest{}
-	mi := &file_berth_v1_sweep_proto_msgTypes[11]
+	mi := &file_berth_v1_sweep_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -726,7 +840,7 @@ func (x *ListSweepRowsRequest) String() string {
 func (*ListSweepRowsRequest) ProtoMessage() {}
 
 func (x *ListSweepRowsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_sweep_proto_msgTypes[11]
+	mi := &file_berth_v1_sweep_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -739,7 +853,7 @@ func (x *ListSweepRowsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSweepRowsRequest.ProtoReflect.Descriptor instead.
 func (*ListSweepRowsRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{11}
+	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListSweepRowsRequest) GetId() string {
@@ -774,7 +888,7 @@ type ListSweepRowsResponse struct {
 
 func (x *ListSweepRowsResponse) Reset() {
 	*x = ListSweepRowsResponse{}
-	mi := &file_berth_v1_sweep_proto_msgTypes[12]
+	mi := &file_berth_v1_sweep_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -786,7 +900,7 @@ func (x *ListSweepRowsResponse) String() string {
 func (*ListSweepRowsResponse) ProtoMessage() {}
 
 func (x *ListSweepRowsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_sweep_proto_msgTypes[12]
+	mi := &file_berth_v1_sweep_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -799,7 +913,7 @@ func (x *ListSweepRowsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSweepRowsResponse.ProtoReflect.Descriptor instead.
 func (*ListSweepRowsResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{12}
+	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListSweepRowsResponse) GetSweep() *Sweep {
@@ -833,7 +947,7 @@ type StopSweepRequest struct {
 
 func (x *StopSweepRequest) Reset() {
 	*x = StopSweepRequest{}
-	mi := &file_berth_v1_sweep_proto_msgTypes[13]
+	mi := &file_berth_v1_sweep_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -845,7 +959,7 @@ func (x *StopSweepRequest) String() string {
 func (*StopSweepRequest) ProtoMessage() {}
 
 func (x *StopSweepRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_sweep_proto_msgTypes[13]
+	mi := &file_berth_v1_sweep_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -858,7 +972,7 @@ func (x *StopSweepRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopSweepRequest.ProtoReflect.Descriptor instead.
 func (*StopSweepRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{13}
+	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *StopSweepRequest) GetId() string {
@@ -884,7 +998,7 @@ type StopSweepResponse struct {
 
 func (x *StopSweepResponse) Reset() {
 	*x = StopSweepResponse{}
-	mi := &file_berth_v1_sweep_proto_msgTypes[14]
+	mi := &file_berth_v1_sweep_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -896,7 +1010,7 @@ func (x *StopSweepResponse) String() string {
 func (*StopSweepResponse) ProtoMessage() {}
 
 func (x *StopSweepResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_sweep_proto_msgTypes[14]
+	mi := &file_berth_v1_sweep_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -909,7 +1023,7 @@ func (x *StopSweepResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopSweepResponse.ProtoReflect.Descriptor instead.
 func (*StopSweepResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{14}
+	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *StopSweepResponse) GetId() string {
@@ -929,7 +1043,7 @@ type RetrySweepRequest struct {
 
 func (x *RetrySweepRequest) Reset() {
 	*x = RetrySweepRequest{}
-	mi := &file_berth_v1_sweep_proto_msgTypes[15]
+	mi := &file_berth_v1_sweep_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -941,7 +1055,7 @@ func (x *RetrySweepRequest) String() string {
 func (*RetrySweepRequest) ProtoMessage() {}
 
 func (x *RetrySweepRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_sweep_proto_msgTypes[15]
+	mi := &file_berth_v1_sweep_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -954,7 +1068,7 @@ func (x *RetrySweepRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetrySweepRequest.ProtoReflect.Descriptor instead.
 func (*RetrySweepRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{15}
+	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RetrySweepRequest) GetId() string {
@@ -980,7 +1094,7 @@ type RetrySweepResponse struct {
 
 func (x *RetrySweepResponse) Reset() {
 	*x = RetrySweepResponse{}
-	mi := &file_berth_v1_sweep_proto_msgTypes[16]
+	mi := &file_berth_v1_sweep_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -992,7 +1106,7 @@ func (x *RetrySweepResponse) String() string {
 func (*RetrySweepResponse) ProtoMessage() {}
 
 func (x *RetrySweepResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_sweep_proto_msgTypes[16]
+	mi := &file_berth_v1_sweep_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1005,7 +1119,7 @@ func (x *RetrySweepResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetrySweepResponse.ProtoReflect.Descriptor instead.
 func (*RetrySweepResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{16}
+	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RetrySweepResponse) GetId() string {
@@ -1025,7 +1139,7 @@ type DeleteSweepRequest struct {
 
 func (x *DeleteSweepRequest) Reset() {
 	*x = DeleteSweepRequest{}
-	mi := &file_berth_v1_sweep_proto_msgTypes[17]
+	mi := &file_berth_v1_sweep_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1037,7 +1151,7 @@ func (x *DeleteSweepRequest) String() string {
 func (*DeleteSweepRequest) ProtoMessage() {}
 
 func (x *DeleteSweepRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_sweep_proto_msgTypes[17]
+	mi := &file_berth_v1_sweep_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1050,7 +1164,7 @@ func (x *DeleteSweepRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSweepRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSweepRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{17}
+	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *DeleteSweepRequest) GetId() string {
@@ -1076,7 +1190,7 @@ type DeleteSweepResponse struct {
 
 func (x *DeleteSweepResponse) Reset() {
 	*x = DeleteSweepResponse{}
-	mi := &file_berth_v1_sweep_proto_msgTypes[18]
+	mi := &file_berth_v1_sweep_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1088,7 +1202,7 @@ func (x *DeleteSweepResponse) String() string {
 func (*DeleteSweepResponse) ProtoMessage() {}
 
 func (x *DeleteSweepResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_sweep_proto_msgTypes[18]
+	mi := &file_berth_v1_sweep_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1101,7 +1215,7 @@ func (x *DeleteSweepResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSweepResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSweepResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{18}
+	return file_berth_v1_sweep_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DeleteSweepResponse) GetId() string {
@@ -1115,7 +1229,7 @@ var File_berth_v1_sweep_proto protoreflect.FileDescriptor
 
 const file_berth_v1_sweep_proto_rawDesc = "" +
 	"\n" +
-	"\x14berth/v1/sweep.proto\x12\bberth.v1\x1a\x12berth/v1/job.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"4\n" +
+	"\x14berth/v1/sweep.proto\x12\bberth.v1\x1a\x1aberth/v1/explanation.proto\x1a\x12berth/v1/job.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"4\n" +
 	"\bVariable\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"=\n" +
@@ -1128,7 +1242,14 @@ const file_berth_v1_sweep_proto_rawDesc = "" +
 	"\x0fidempotency_key\x18\x0f \x01(\tR\x0eidempotencyKey\"A\n" +
 	"\x13SubmitSweepResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
-	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\xe0\x02\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"H\n" +
+	"\x12DryRunSweepRequest\x122\n" +
+	"\x05sweep\x18\x01 \x01(\v2\x1c.berth.v1.SubmitSweepRequestR\x05sweep\"\x9d\x01\n" +
+	"\x13DryRunSweepResponse\x12\x10\n" +
+	"\x03row\x18\x01 \x01(\x05R\x03row\x12\x1f\n" +
+	"\x03job\x18\x02 \x01(\v2\r.berth.v1.JobR\x03job\x127\n" +
+	"\vexplanation\x18\x03 \x01(\v2\x15.berth.v1.ExplanationR\vexplanation\x12\x1a\n" +
+	"\bwarnings\x18\x04 \x03(\tR\bwarnings\"\xe0\x02\n" +
 	"\x05Sweep\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -1189,9 +1310,10 @@ const file_berth_v1_sweep_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05force\x18\x02 \x01(\bR\x05force\"%\n" +
 	"\x13DeleteSweepResponse\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id2\x9b\x04\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id2\xe7\x04\n" +
 	"\fSweepService\x12J\n" +
-	"\vSubmitSweep\x12\x1c.berth.v1.SubmitSweepRequest\x1a\x1d.berth.v1.SubmitSweepResponse\x12G\n" +
+	"\vSubmitSweep\x12\x1c.berth.v1.SubmitSweepRequest\x1a\x1d.berth.v1.SubmitSweepResponse\x12J\n" +
+	"\vDryRunSweep\x12\x1c.berth.v1.DryRunSweepRequest\x1a\x1d.berth.v1.DryRunSweepResponse\x12G\n" +
 	"\n" +
 	"ListSweeps\x12\x1b.berth.v1.ListSweepsRequest\x1a\x1c.berth.v1.ListSweepsResponse\x12I\n" +
 	"\n" +
@@ -1214,64 +1336,72 @@ func file_berth_v1_sweep_proto_rawDescGZIP() []byte {
 	return file_berth_v1_sweep_proto_rawDescData
 }
 
-var file_berth_v1_sweep_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_berth_v1_sweep_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_berth_v1_sweep_proto_goTypes = []any{
 	(*Variable)(nil),              // 0: berth.v1.Variable
 	(*MatrixRow)(nil),             // 1: berth.v1.MatrixRow
 	(*SubmitSweepRequest)(nil),    // 2: berth.v1.SubmitSweepRequest
 	(*SubmitSweepResponse)(nil),   // 3: berth.v1.SubmitSweepResponse
-	(*Sweep)(nil),                 // 4: berth.v1.Sweep
-	(*ListSweepsRequest)(nil),     // 5: berth.v1.ListSweepsRequest
-	(*ListSweepsResponse)(nil),    // 6: berth.v1.ListSweepsResponse
-	(*WatchSweepRequest)(nil),     // 7: berth.v1.WatchSweepRequest
-	(*WatchSweepResponse)(nil),    // 8: berth.v1.WatchSweepResponse
-	(*SweepRow)(nil),              // 9: berth.v1.SweepRow
-	(*SweepResult)(nil),           // 10: berth.v1.SweepResult
-	(*ListSweepRowsRequest)(nil),  // 11: berth.v1.ListSweepRowsRequest
-	(*ListSweepRowsResponse)(nil), // 12: berth.v1.ListSweepRowsResponse
-	(*StopSweepRequest)(nil),      // 13: berth.v1.StopSweepRequest
-	(*StopSweepResponse)(nil),     // 14: berth.v1.StopSweepResponse
-	(*RetrySweepRequest)(nil),     // 15: berth.v1.RetrySweepRequest
-	(*RetrySweepResponse)(nil),    // 16: berth.v1.RetrySweepResponse
-	(*DeleteSweepRequest)(nil),    // 17: berth.v1.DeleteSweepRequest
-	(*DeleteSweepResponse)(nil),   // 18: berth.v1.DeleteSweepResponse
-	(*SubmitJobRequest)(nil),      // 19: berth.v1.SubmitJobRequest
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
-	(*Job)(nil),                   // 21: berth.v1.Job
-	(*Result)(nil),                // 22: berth.v1.Result
+	(*DryRunSweepRequest)(nil),    // 4: berth.v1.DryRunSweepRequest
+	(*DryRunSweepResponse)(nil),   // 5: berth.v1.DryRunSweepResponse
+	(*Sweep)(nil),                 // 6: berth.v1.Sweep
+	(*ListSweepsRequest)(nil),     // 7: berth.v1.ListSweepsRequest
+	(*ListSweepsResponse)(nil),    // 8: berth.v1.ListSweepsResponse
+	(*WatchSweepRequest)(nil),     // 9: berth.v1.WatchSweepRequest
+	(*WatchSweepResponse)(nil),    // 10: berth.v1.WatchSweepResponse
+	(*SweepRow)(nil),              // 11: berth.v1.SweepRow
+	(*SweepResult)(nil),           // 12: berth.v1.SweepResult
+	(*ListSweepRowsRequest)(nil),  // 13: berth.v1.ListSweepRowsRequest
+	(*ListSweepRowsResponse)(nil), // 14: berth.v1.ListSweepRowsResponse
+	(*StopSweepRequest)(nil),      // 15: berth.v1.StopSweepRequest
+	(*StopSweepResponse)(nil),     // 16: berth.v1.StopSweepResponse
+	(*RetrySweepRequest)(nil),     // 17: berth.v1.RetrySweepRequest
+	(*RetrySweepResponse)(nil),    // 18: berth.v1.RetrySweepResponse
+	(*DeleteSweepRequest)(nil),    // 19: berth.v1.DeleteSweepRequest
+	(*DeleteSweepResponse)(nil),   // 20: berth.v1.DeleteSweepResponse
+	(*SubmitJobRequest)(nil),      // 21: berth.v1.SubmitJobRequest
+	(*Job)(nil),                   // 22: berth.v1.Job
+	(*Explanation)(nil),           // 23: berth.v1.Explanation
+	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
+	(*Result)(nil),                // 25: berth.v1.Result
 }
 var file_berth_v1_sweep_proto_depIdxs = []int32{
 	0,  // 0: berth.v1.MatrixRow.variables:type_name -> berth.v1.Variable
-	19, // 1: berth.v1.SubmitSweepRequest.job:type_name -> berth.v1.SubmitJobRequest
+	21, // 1: berth.v1.SubmitSweepRequest.job:type_name -> berth.v1.SubmitJobRequest
 	1,  // 2: berth.v1.SubmitSweepRequest.rows:type_name -> berth.v1.MatrixRow
-	20, // 3: berth.v1.Sweep.created_at:type_name -> google.protobuf.Timestamp
-	4,  // 4: berth.v1.ListSweepsResponse.sweeps:type_name -> berth.v1.Sweep
-	4,  // 5: berth.v1.WatchSweepResponse.sweep:type_name -> berth.v1.Sweep
-	0,  // 6: berth.v1.SweepRow.variables:type_name -> berth.v1.Variable
-	21, // 7: berth.v1.SweepRow.job:type_name -> berth.v1.Job
-	10, // 8: berth.v1.SweepRow.results:type_name -> berth.v1.SweepResult
-	22, // 9: berth.v1.SweepResult.result:type_name -> berth.v1.Result
-	4,  // 10: berth.v1.ListSweepRowsResponse.sweep:type_name -> berth.v1.Sweep
-	9,  // 11: berth.v1.ListSweepRowsResponse.rows:type_name -> berth.v1.SweepRow
-	2,  // 12: berth.v1.SweepService.SubmitSweep:input_type -> berth.v1.SubmitSweepRequest
-	5,  // 13: berth.v1.SweepService.ListSweeps:input_type -> berth.v1.ListSweepsRequest
-	7,  // 14: berth.v1.SweepService.WatchSweep:input_type -> berth.v1.WatchSweepRequest
-	11, // 15: berth.v1.SweepService.ListSweepRows:input_type -> berth.v1.ListSweepRowsRequest
-	13, // 16: berth.v1.SweepService.StopSweep:input_type -> berth.v1.StopSweepRequest
-	15, // 17: berth.v1.SweepService.RetrySweep:input_type -> berth.v1.RetrySweepRequest
-	17, // 18: berth.v1.SweepService.DeleteSweep:input_type -> berth.v1.DeleteSweepRequest
-	3,  // 19: berth.v1.SweepService.SubmitSweep:output_type -> berth.v1.SubmitSweepResponse
-	6,  // 20: berth.v1.SweepService.ListSweeps:output_type -> berth.v1.ListSweepsResponse
-	8,  // 21: berth.v1.SweepService.WatchSweep:output_type -> berth.v1.WatchSweepResponse
-	12, // 22: berth.v1.SweepService.ListSweepRows:output_type -> berth.v1.ListSweepRowsResponse
-	14, // 23: berth.v1.SweepService.StopSweep:output_type -> berth.v1.StopSweepResponse
-	16, // 24: berth.v1.SweepService.RetrySweep:output_type -> berth.v1.RetrySweepResponse
-	18, // 25: berth.v1.SweepService.DeleteSweep:output_type -> berth.v1.DeleteSweepResponse
-	19, // [19:26] is the sub-list for method output_type
-	12, // [12:19] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	2,  // 3: berth.v1.DryRunSweepRequest.sweep:type_name -> berth.v1.SubmitSweepRequest
+	22, // 4: berth.v1.DryRunSweepResponse.job:type_name -> berth.v1.Job
+	23, // 5: berth.v1.DryRunSweepResponse.explanation:type_name -> berth.v1.Explanation
+	24, // 6: berth.v1.Sweep.created_at:type_name -> google.protobuf.Timestamp
+	6,  // 7: berth.v1.ListSweepsResponse.sweeps:type_name -> berth.v1.Sweep
+	6,  // 8: berth.v1.WatchSweepResponse.sweep:type_name -> berth.v1.Sweep
+	0,  // 9: berth.v1.SweepRow.variables:type_name -> berth.v1.Variable
+	22, // 10: berth.v1.SweepRow.job:type_name -> berth.v1.Job
+	12, // 11: berth.v1.SweepRow.results:type_name -> berth.v1.SweepResult
+	25, // 12: berth.v1.SweepResult.result:type_name -> berth.v1.Result
+	6,  // 13: berth.v1.ListSweepRowsResponse.sweep:type_name -> berth.v1.Sweep
+	11, // 14: berth.v1.ListSweepRowsResponse.rows:type_name -> berth.v1.SweepRow
+	2,  // 15: berth.v1.SweepService.SubmitSweep:input_type -> berth.v1.SubmitSweepRequest
+	4,  // 16: berth.v1.SweepService.DryRunSweep:input_type -> berth.v1.DryRunSweepRequest
+	7,  // 17: berth.v1.SweepService.ListSweeps:input_type -> berth.v1.ListSweepsRequest
+	9,  // 18: berth.v1.SweepService.WatchSweep:input_type -> berth.v1.WatchSweepRequest
+	13, // 19: berth.v1.SweepService.ListSweepRows:input_type -> berth.v1.ListSweepRowsRequest
+	15, // 20: berth.v1.SweepService.StopSweep:input_type -> berth.v1.StopSweepRequest
+	17, // 21: berth.v1.SweepService.RetrySweep:input_type -> berth.v1.RetrySweepRequest
+	19, // 22: berth.v1.SweepService.DeleteSweep:input_type -> berth.v1.DeleteSweepRequest
+	3,  // 23: berth.v1.SweepService.SubmitSweep:output_type -> berth.v1.SubmitSweepResponse
+	5,  // 24: berth.v1.SweepService.DryRunSweep:output_type -> berth.v1.DryRunSweepResponse
+	8,  // 25: berth.v1.SweepService.ListSweeps:output_type -> berth.v1.ListSweepsResponse
+	10, // 26: berth.v1.SweepService.WatchSweep:output_type -> berth.v1.WatchSweepResponse
+	14, // 27: berth.v1.SweepService.ListSweepRows:output_type -> berth.v1.ListSweepRowsResponse
+	16, // 28: berth.v1.SweepService.StopSweep:output_type -> berth.v1.StopSweepResponse
+	18, // 29: berth.v1.SweepService.RetrySweep:output_type -> berth.v1.RetrySweepResponse
+	20, // 30: berth.v1.SweepService.DeleteSweep:output_type -> berth.v1.DeleteSweepResponse
+	23, // [23:31] is the sub-list for method output_type
+	15, // [15:23] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_berth_v1_sweep_proto_init() }
@@ -1279,15 +1409,16 @@ func file_berth_v1_sweep_proto_init() {
 	if File_berth_v1_sweep_proto != nil {
 		return
 	}
+	file_berth_v1_explanation_proto_init()
 	file_berth_v1_job_proto_init()
-	file_berth_v1_sweep_proto_msgTypes[4].OneofWrappers = []any{}
+	file_berth_v1_sweep_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_v1_sweep_proto_rawDesc), len(file_berth_v1_sweep_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -125,6 +125,7 @@ func rules() map[string]rule {
 		v1.SecretServiceRemoveSecretProcedure: changes(editors),
 
 		v1.SweepServiceSubmitSweepProcedure:   changes(editors),
+		v1.SweepServiceDryRunSweepProcedure:   reads(editors),
 		v1.SweepServiceListSweepsProcedure:    reads(viewers),
 		v1.SweepServiceWatchSweepProcedure:    reads(viewers),
 		v1.SweepServiceListSweepRowsProcedure: reads(viewers),

@@ -31,14 +31,27 @@ func (s sweepService) SubmitSweep(ctx context.Context, r *berthv1.SubmitSweepReq
 	if err != nil {
 		return nil, err
 	}
+	id, warnings, err := s.jobs.SubmitSweep(ctx, submission, matrixOf(r))
+	return &berthv1.SubmitSweepResponse{Id: id, Warnings: texts(warnings)}, err
+}
+
+func (s sweepService) DryRunSweep(ctx context.Context, r *berthv1.DryRunSweepRequest) (*berthv1.DryRunSweepResponse, error) {
+	submission, err := submissionOf(ctx, r.GetSweep().GetJob())
+	if err != nil {
+		return nil, err
+	}
+	e, warnings, err := s.jobs.DryRunSweep(ctx, submission, matrixOf(r.GetSweep()))
+	return &berthv1.DryRunSweepResponse{Row: int32(e.Job.Sweep.Row), Job: wireJob(e.Job), Explanation: wireExplanation(e), Warnings: texts(warnings)}, err
+}
+
+func matrixOf(r *berthv1.SubmitSweepRequest) jobs.Matrix {
 	matrix := jobs.Matrix{Parallel: int(r.GetParallel()), Rows: make([][]model.Variable, len(r.GetRows()))}
 	for i, row := range r.GetRows() {
 		for _, v := range row.GetVariables() {
 			matrix.Rows[i] = append(matrix.Rows[i], model.Variable{Name: v.GetName(), Value: v.GetValue()})
 		}
 	}
-	id, warnings, err := s.jobs.SubmitSweep(ctx, submission, matrix)
-	return &berthv1.SubmitSweepResponse{Id: id, Warnings: texts(warnings)}, err
+	return matrix
 }
 
 func pageSize(asked int32, most int) int {

@@ -130,27 +130,34 @@ func (s *Service) DryRun(ctx context.Context, sub Submission) (e Explanation, wa
 	if err != nil {
 		return e, nil, err
 	}
-	err = s.Ledger.Commit(ctx, func(state *ledger.State, now time.Time) (model.Changes, error) {
-		changes, err := decision(state, now)
-		if refused, ok := errors.AsType[refusal](err); ok {
-			e.Job, e.Explanation = refused.job, refused.Explanation
-			return model.Changes{}, nil
-		} else if err != nil {
-			return model.Changes{}, err
-		}
+	err = s.Ledger.Commit(ctx, func(state *ledger.State, now time.Time) (_ model.Changes, err error) {
+		e, err = rehearse(state, now, decision, compiled.Placement.NoQueue)
+		return model.Changes{}, err
+	})
+	return e, compiled.Warnings, err
+}
+
+// rehearse explains the job that a decision would admit. Its error leaves no record.
+func rehearse(state *ledger.State, now time.Time, admit ledger.Decision, noQueue bool) (e Explanation, _ error) {
+	changes, err := admit(state, now)
+	switch refused, isRefusal := errors.AsType[refusal](err); {
+	case isRefusal:
+		e.Job, e.Explanation = refused.job, refused.Explanation
+	case err != nil:
+		return e, err
+	default:
 		e.Job = changes.Jobs[0]
 		e.Explanation = state.Index.Explain(ledger.Request(e.Job))
 		e.CanEverFit = couldFit(e.Verdict)
 		if e.Job.Phase == model.JobAwaiting {
 			e.Details = []string{"this counts only the flags, as the job's logistics have yet to bring its definition"}
-		} else if compiled.Placement.NoQueue && e.Verdict != scheduler.Starts {
+		} else if noQueue && e.Verdict != scheduler.Starts {
 			e.Explanation = impatient(e.Explanation)
 			e.Verdict = scheduler.Refused
 		}
-		return model.Changes{}, nil
-	})
+	}
 	e.Job.ID, e.Job.Phase, e.Job.Reason = "", "", ""
-	return e, compiled.Warnings, err
+	return e, nil
 }
 
 func couldFit(v scheduler.Verdict) bool { return v == scheduler.Starts || v == scheduler.Waits }

@@ -54,16 +54,46 @@ func (s *Service) SubmitSweep(ctx context.Context, sub Submission, m Matrix) (id
 	if done := ticket.Done; done != nil {
 		return done.ID, done.Warnings, nil
 	}
-	if err := m.check(sub); err != nil {
-		return "", nil, model.Refuse(model.ErrInvalid, err)
-	}
 	id = model.NewID(s.Now(), rand.Uint64())
+	members, warnings, err := s.draftRows(ctx, id, sub, m)
+	if err != nil {
+		return "", nil, err
+	}
+	return id, warnings, s.enlist(ctx, members, ticket, id, warnings)
+}
+
+// DryRunSweep is DryRun for a sweep. It explains the first row that would be refused, or
+// else the first; the job's Sweep says which.
+func (s *Service) DryRunSweep(ctx context.Context, sub Submission, m Matrix) (e Explanation, warnings []string, err error) {
+	sub.Namespace = cmp.Or(sub.Namespace, model.DefaultNamespace)
+	members, warnings, err := s.draftRows(ctx, "", sub, m)
+	if err = cmp.Or(err, s.Disk.Admit()); err != nil {
+		return e, nil, err
+	}
+	err = s.Ledger.Commit(ctx, func(state *ledger.State, now time.Time) (_ model.Changes, err error) {
+		chosen := members[max(0, slices.IndexFunc(members, func(m member) bool {
+			_, err := m.admit(state, now)
+			return err != nil
+		}))]
+		if e, err = rehearse(state, now, chosen.admit, false); err != nil {
+			return model.Changes{}, fmt.Errorf("row %d: %w", chosen.job.Sweep.Row, err)
+		}
+		return model.Changes{}, nil
+	})
+	return e, warnings, err
+}
+
+// draftRows returns the jobs of a sweep that is yet to be admitted.
+func (s *Service) draftRows(ctx context.Context, id string, sub Submission, m Matrix) (members []member, warnings []string, _ error) {
+	if err := m.check(sub); err != nil {
+		return nil, nil, model.Refuse(model.ErrInvalid, err)
+	}
 	members, show := make([]member, len(m.Rows)), flow.NewVariableRedactor()
 	said := map[string]bool{}
 	for i, row := range m.Rows {
 		compiled, err := s.compile(withRow(sub, row))
 		if err == nil && (compiled.Plan.Logistics.Send.Mode != model.TransferNone || compiled.Placement.NoQueue) {
-			return "", nil, model.Refuse(model.ErrInvalid, errors.New("a sweep needs its definition at once and a queue, so it goes with neither logistics.send nor --no-queue"))
+			return nil, nil, model.Refuse(model.ErrInvalid, errors.New("a sweep needs its definition at once and a queue, so it goes with neither logistics.send nor --no-queue"))
 		}
 		job := model.Job{
 			ID: model.NewID(s.Now(), rand.Uint64()), Namespace: sub.Namespace, Trusted: sub.Trusted, Name: sub.Name,
@@ -74,7 +104,7 @@ func (s *Service) SubmitSweep(ctx context.Context, sub Submission, m Matrix) (id
 			members[i].admit, err = s.admission(job, compiled)
 		}
 		if err = cmp.Or(err, ctx.Err()); err != nil {
-			return "", nil, fmt.Errorf("row %d: %w", i+1, err)
+			return nil, nil, fmt.Errorf("row %d: %w", i+1, err)
 		}
 		for _, warning := range compiled.Warnings {
 			if said[warning] || len(said) == maxSweepWarnings {
@@ -86,7 +116,7 @@ func (s *Service) SubmitSweep(ctx context.Context, sub Submission, m Matrix) (id
 			warnings = append(warnings, warning)
 		}
 	}
-	return id, warnings, s.enlist(ctx, members, ticket, id, warnings)
+	return members, warnings, nil
 }
 
 func (m Matrix) check(sub Submission) error {

@@ -36,6 +36,9 @@ const (
 	// SweepServiceSubmitSweepProcedure is the fully-qualified name of the SweepService's SubmitSweep
 	// RPC.
 	SweepServiceSubmitSweepProcedure = "/berth.v1.SweepService/SubmitSweep"
+	// SweepServiceDryRunSweepProcedure is the fully-qualified name of the SweepService's DryRunSweep
+	// RPC.
+	SweepServiceDryRunSweepProcedure = "/berth.v1.SweepService/DryRunSweep"
 	// SweepServiceListSweepsProcedure is the fully-qualified name of the SweepService's ListSweeps RPC.
 	SweepServiceListSweepsProcedure = "/berth.v1.SweepService/ListSweeps"
 	// SweepServiceWatchSweepProcedure is the fully-qualified name of the SweepService's WatchSweep RPC.
@@ -56,6 +59,8 @@ const (
 type SweepServiceClient interface {
 	// SubmitSweep accepts all rows or none. It fails as SubmitJob does, naming the row.
 	SubmitSweep(context.Context, *v1.SubmitSweepRequest) (*v1.SubmitSweepResponse, error)
+	// DryRunSweep is DryRunJob for a sweep. It checks every row, and fails as SubmitSweep does.
+	DryRunSweep(context.Context, *v1.DryRunSweepRequest) (*v1.DryRunSweepResponse, error)
 	// ListSweeps gives the newest first.
 	ListSweeps(context.Context, *v1.ListSweepsRequest) (*v1.ListSweepsResponse, error)
 	// WatchSweep sends the sweep at once and when it changes, until it has ended.
@@ -85,6 +90,12 @@ func NewSweepServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 			httpClient,
 			baseURL+SweepServiceSubmitSweepProcedure,
 			connect.WithSchema(sweepServiceMethods.ByName("SubmitSweep")),
+			connect.WithClientOptions(opts...),
+		),
+		dryRunSweep: connect.NewClient[v1.DryRunSweepRequest, v1.DryRunSweepResponse](
+			httpClient,
+			baseURL+SweepServiceDryRunSweepProcedure,
+			connect.WithSchema(sweepServiceMethods.ByName("DryRunSweep")),
 			connect.WithClientOptions(opts...),
 		),
 		listSweeps: connect.NewClient[v1.ListSweepsRequest, v1.ListSweepsResponse](
@@ -129,6 +140,7 @@ func NewSweepServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 // sweepServiceClient implements SweepServiceClient.
 type sweepServiceClient struct {
 	submitSweep   *connect.Client[v1.SubmitSweepRequest, v1.SubmitSweepResponse]
+	dryRunSweep   *connect.Client[v1.DryRunSweepRequest, v1.DryRunSweepResponse]
 	listSweeps    *connect.Client[v1.ListSweepsRequest, v1.ListSweepsResponse]
 	watchSweep    *connect.Client[v1.WatchSweepRequest, v1.WatchSweepResponse]
 	listSweepRows *connect.Client[v1.ListSweepRowsRequest, v1.ListSweepRowsResponse]
@@ -140,6 +152,15 @@ type sweepServiceClient struct {
 // SubmitSweep calls berth.v1.SweepService.SubmitSweep.
 func (c *sweepServiceClient) SubmitSweep(ctx context.Context, req *v1.SubmitSweepRequest) (*v1.SubmitSweepResponse, error) {
 	response, err := c.submitSweep.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// DryRunSweep calls berth.v1.SweepService.DryRunSweep.
+func (c *sweepServiceClient) DryRunSweep(ctx context.Context, req *v1.DryRunSweepRequest) (*v1.DryRunSweepResponse, error) {
+	response, err := c.dryRunSweep.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -200,6 +221,8 @@ func (c *sweepServiceClient) DeleteSweep(ctx context.Context, req *v1.DeleteSwee
 type SweepServiceHandler interface {
 	// SubmitSweep accepts all rows or none. It fails as SubmitJob does, naming the row.
 	SubmitSweep(context.Context, *v1.SubmitSweepRequest) (*v1.SubmitSweepResponse, error)
+	// DryRunSweep is DryRunJob for a sweep. It checks every row, and fails as SubmitSweep does.
+	DryRunSweep(context.Context, *v1.DryRunSweepRequest) (*v1.DryRunSweepResponse, error)
 	// ListSweeps gives the newest first.
 	ListSweeps(context.Context, *v1.ListSweepsRequest) (*v1.ListSweepsResponse, error)
 	// WatchSweep sends the sweep at once and when it changes, until it has ended.
@@ -225,6 +248,12 @@ func NewSweepServiceHandler(svc SweepServiceHandler, opts ...connect.HandlerOpti
 		SweepServiceSubmitSweepProcedure,
 		svc.SubmitSweep,
 		connect.WithSchema(sweepServiceMethods.ByName("SubmitSweep")),
+		connect.WithHandlerOptions(opts...),
+	)
+	sweepServiceDryRunSweepHandler := connect.NewUnaryHandlerSimple(
+		SweepServiceDryRunSweepProcedure,
+		svc.DryRunSweep,
+		connect.WithSchema(sweepServiceMethods.ByName("DryRunSweep")),
 		connect.WithHandlerOptions(opts...),
 	)
 	sweepServiceListSweepsHandler := connect.NewUnaryHandlerSimple(
@@ -267,6 +296,8 @@ func NewSweepServiceHandler(svc SweepServiceHandler, opts ...connect.HandlerOpti
 		switch r.URL.Path {
 		case SweepServiceSubmitSweepProcedure:
 			sweepServiceSubmitSweepHandler.ServeHTTP(w, r)
+		case SweepServiceDryRunSweepProcedure:
+			sweepServiceDryRunSweepHandler.ServeHTTP(w, r)
 		case SweepServiceListSweepsProcedure:
 			sweepServiceListSweepsHandler.ServeHTTP(w, r)
 		case SweepServiceWatchSweepProcedure:
@@ -290,6 +321,10 @@ type UnimplementedSweepServiceHandler struct{}
 
 func (UnimplementedSweepServiceHandler) SubmitSweep(context.Context, *v1.SubmitSweepRequest) (*v1.SubmitSweepResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.SweepService.SubmitSweep is not implemented"))
+}
+
+func (UnimplementedSweepServiceHandler) DryRunSweep(context.Context, *v1.DryRunSweepRequest) (*v1.DryRunSweepResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.SweepService.DryRunSweep is not implemented"))
 }
 
 func (UnimplementedSweepServiceHandler) ListSweeps(context.Context, *v1.ListSweepsRequest) (*v1.ListSweepsResponse, error) {
