@@ -160,8 +160,6 @@ func explain(err error) string {
 	switch {
 	case !ok:
 		return err.Error()
-	case connect.IsWireError(call) && call.Code() == connect.CodeUnauthenticated:
-		return call.Message() + "; get a new credential from the cluster's admin, for `berth login` or " + tokenVariable
 	case connect.IsWireError(call):
 		return call.Message()
 	case call.Code() == connect.CodeUnimplemented:

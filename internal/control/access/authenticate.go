@@ -21,6 +21,8 @@ const Prefix = "berth_"
 // expired or revoked, or whose principal is disabled.
 var ErrUnauthenticated = errors.New("the token is not valid")
 
+const getAnother = "; ask an admin for another, for `berth login` or BERTH_TOKEN"
+
 // Fingerprint names a certificate by its DER, or an ssh key by its wire form.
 func Fingerprint(data []byte) string {
 	sum := sha256.Sum256(data)
@@ -40,7 +42,7 @@ func (s *Service) Authenticate(ctx context.Context, bearer string) (Caller, erro
 	// The secret is random and long, so a slow hash would add nothing.
 	c := d.credentials[id]
 	if !ours || c.Kind != model.CredentialToken || subtle.ConstantTimeCompare([]byte(Fingerprint([]byte(secret))), []byte(c.Fingerprint)) != 1 {
-		return Caller{}, model.Refuse(ErrUnauthenticated, errors.New("the token is not valid: it is mistyped, removed or another cluster's; `berth token create` makes one"))
+		return Caller{}, model.Refuse(ErrUnauthenticated, errors.New("the token is not valid: it is mistyped, removed or another cluster's"+getAnother))
 	}
 	return d.caller(id, s.Now())
 }
@@ -54,7 +56,7 @@ func (s *Service) AuthenticateKey(ctx context.Context, kind model.CredentialKind
 	}
 	id, known := d.ids[key{kind, fingerprint}]
 	if !known {
-		return Caller{}, model.Refuse(ErrUnauthenticated, fmt.Errorf("the %s is no principal's; see `berth credential --help`", kind))
+		return Caller{}, model.Refuse(ErrUnauthenticated, fmt.Errorf("the %s is no principal's"+getAnother, kind))
 	}
 	return d.caller(id, s.Now())
 }
@@ -66,9 +68,9 @@ func (d *directory) caller(id string, now time.Time) (Caller, error) {
 	caller := Caller{Name: p.Name, Credential: id, ExpiresAt: c.ExpiresAt}
 	switch {
 	case !known:
-		return caller, model.Refuse(ErrUnauthenticated, errors.New("the credential has been removed; ask an admin for another"))
+		return caller, model.Refuse(ErrUnauthenticated, errors.New("the credential has been removed"+getAnother))
 	case !c.RevokedAt.IsZero():
-		return caller, model.Refuse(ErrUnauthenticated, fmt.Errorf("the %s has been revoked; ask an admin for another", c.Kind))
+		return caller, model.Refuse(ErrUnauthenticated, fmt.Errorf("the %s has been revoked"+getAnother, c.Kind))
 	case c.Expired(now):
 		return caller, errExpired()
 	case p.Disabled:
@@ -79,7 +81,7 @@ func (d *directory) caller(id string, now time.Time) (Caller, error) {
 }
 
 func errExpired() error {
-	return model.Refuse(ErrUnauthenticated, errors.New("the credential has expired; ask an admin for another"))
+	return model.Refuse(ErrUnauthenticated, errors.New("the credential has expired"+getAnother))
 }
 
 // A lease is a call under way, with the right that it rests on.

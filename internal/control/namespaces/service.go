@@ -67,7 +67,7 @@ func (s *Service) Get(ctx context.Context, by access.Caller, name string) (v Vie
 		return v, err
 	}
 	if !by.Allows(model.RoleViewer, name) {
-		return v, model.Refuse(model.ErrNotFound, fmt.Errorf("%s has a role in no namespace %q; `berth namespace ls` lists yours", by.Name, name))
+		return v, model.Refuse(model.ErrNotFound, fmt.Errorf("%s has no role in a namespace %q; `berth namespace ls` lists yours", by.Name, name))
 	}
 	var missing error
 	err = s.Ledger.View(ctx, func(state *ledger.State) {
