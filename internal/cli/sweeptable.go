@@ -101,11 +101,7 @@ func writeSweepRows(w io.Writer, format tableFormat, rows []*berthv1.SweepRow) e
 		return writeJSON(w, views)
 	}
 
-	header := append([]string{"row"}, variables...)
-	for _, r := range results {
-		header = append(header, r[0]+"."+r[1])
-	}
-	table := [][]string{append(header, "state", "exit_code", "job", "reason")}
+	table := [][]string{sweepHeader(variables, results)}
 	for _, v := range views {
 		cells := []string{strconv.Itoa(int(v.Row))}
 		for _, name := range variables {
@@ -121,6 +117,22 @@ func writeSweepRows(w io.Writer, format tableFormat, rows []*berthv1.SweepRow) e
 		return writeTable(w, table)
 	}
 	return writeCSV(w, table)
+}
+
+// sweepHeader keeps variables off the other columns' names, by which scripts read the table.
+func sweepHeader(variables []string, results [][2]string) []string {
+	header := []string{"row"}
+	for _, r := range results {
+		header = append(header, r[0]+"."+r[1])
+	}
+	header = append(header, "state", "exit_code", "job", "reason")
+	names := slices.Clone(variables)
+	for i, name := range names {
+		if slices.Contains(header, name) {
+			names[i] = "var:" + name
+		}
+	}
+	return slices.Insert(header, 1, names...)
 }
 
 // writeCSV puts an apostrophe before what a spreadsheet would take for a formula.
