@@ -102,7 +102,7 @@ ops:
 		}}},
 	}
 	want := Compiled{
-		Retries: 2, Pool: "p",
+		Retries: 2, Pool: "p", Placement: Placement{Priority: new(0)},
 		Warnings: []string{
 			"deployment_id: dropped, as a job cannot make itself part of a deployment; deployment_endpoint is the op's own first endpoint",
 			"ops[1].results.bad: the result will be this error: SyntaxError: Invalid regular expression: /(/: a ( has no )",
@@ -147,7 +147,7 @@ meta: {berth: {retries: 3, timeout: 1h, pool: file, network: none, ops: {a: {cpu
 		Timeout: time.Second, Retries: new(0), FailFast: true, NoInit: true, Network: NetworkPrivate, Pool: "flag",
 		Credentials: []model.Credential{{Registry: "r"}},
 	})
-	want := Compiled{Pool: "flag", Warnings: []string{"--var A: no op uses this variable; the file has A, B"}, Plan: model.Plan{
+	want := Compiled{Pool: "flag", Placement: Placement{Priority: new(0)}, Warnings: []string{"--var A: no op uses this variable; the file has A, B"}, Plan: model.Plan{
 		Variables: map[string]string{"A": "flag", "B": "file"},
 		Defaults:  model.Defaults{ForcedEnv: map[string]string{"E": "flag"}},
 		Timeout:   time.Second, FailFast: true, Credentials: []model.Credential{{Registry: "r"}},

@@ -17,7 +17,8 @@ import (
 func TestEveryJobFileCompilesAndItsPlanHasWhatItAsksFor(t *testing.T) {
 	var paths []string
 	for pattern, own := range map[string]bool{
-		"../../examples/*.*": true, "../../test/e2e/testdata/*.json": true, "../../../shared/data/nosana-corpus/*.json": false,
+		"../../examples/*.json": true, "../../examples/*.yaml": true,
+		"../../test/e2e/testdata/*.json": true, "../../../shared/data/nosana-corpus/*.json": false,
 	} {
 		found, _ := filepath.Glob(pattern)
 		if own && len(found) == 0 {
