@@ -30,6 +30,9 @@ const (
 	residentDoor relay.Door = "resident"
 	// handOverPatience is how long requests under way, on all listeners, hold up a stop.
 	handOverPatience = 2 * time.Second
+	// postgresMark is an empty file that keeps a server on SQLite, such as any command starts,
+	// out of a peer's home. Its node would end the tasks there as strays.
+	postgresMark = "on-postgresql"
 )
 
 // A peer is a server that shares its database. It keeps its listeners and its node
@@ -84,6 +87,9 @@ func (p *peer) openDatabase(ctx context.Context) (err error) {
 		return err
 	}
 	p.undo = append(p.undo, p.store.Close)
+	if err := os.WriteFile(p.path(postgresMark), nil, 0o600); err != nil {
+		return err
+	}
 	key, err := p.store.Key(ctx, "servers", func() ([]byte, error) {
 		key := make([]byte, 32)
 		_, err := rand.Read(key)

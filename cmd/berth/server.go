@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -130,6 +131,10 @@ func (s *server) openMachine(ctx context.Context) (err error) {
 
 // openStore is for a server with a database to itself.
 func (s *server) openStore(ctx context.Context) (err error) {
+	if _, err := os.Lstat(s.path(postgresMark)); err == nil {
+		return fmt.Errorf("%s belongs to a cluster on PostgreSQL; give --database, or put \"database:\" in settings.yaml. "+
+			"To use SQLite here instead, which ends the jobs that still run on this machine, delete %s", s.config.Home, s.path(postgresMark))
+	}
 	if s.store, err = store.Open(ctx, s.storage.database.Path, s.storage.keyFile); err != nil {
 		return err
 	}

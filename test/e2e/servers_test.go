@@ -319,6 +319,33 @@ func TestServersThatStartAtOnceHaveOneLeaderAndANodeEach(t *testing.T) {
 	}
 }
 
+func TestHomeOfAPeerStartsNoServerWithoutItsDatabase(t *testing.T) {
+	t.Parallel()
+	p := newSite(t).newPeer("")
+	p.begin()
+	p.ready()
+	p.importImage(busybox, imageWith(t))
+	id := p.detach(longJob)
+	op := p.awaitRunning(id, 0)
+	p.process.signal(syscall.SIGKILL)
+	p.process.wait()
+
+	// As if the database and the blob store had been given as flags.
+	settings, blobs := filepath.Join(p.home, "settings.yaml"), filepath.Join(p.home, "server", "blobs")
+	for _, path := range []string{settings, blobs} {
+		check(t, os.Rename(path, path+".aside"))
+	}
+	p.do("job", "ls").exits(1).says("PostgreSQL", "--database")
+	p.do("server").exits(1).says("PostgreSQL", "--database")
+	for _, path := range []string{settings, blobs} {
+		check(t, os.Rename(path+".aside", path))
+	}
+	p.begin()
+	p.ready()
+	p.finish(id, op)
+	p.settle()
+}
+
 func TestServerSaysWhatKeepsItFromItsDatabase(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
