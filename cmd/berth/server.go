@@ -166,7 +166,7 @@ func (s *server) startControl(ctx context.Context) (err error) {
 	}
 	registry := nodes.Config{
 		Ledger: s.ledger, Store: s.store, Blobs: blobs, Files: api.Files, Ingress: s.listeners.ingress(s.config),
-		Grace: s.config.NodeGrace, Log: s.log,
+		Grace: s.config.NodeGrace, Deaf: s.config.Database == "" && s.config.GatewayAddress == "", Log: s.log,
 		Brief: func(ctx context.Context, node string) error { return api.Pools.Brief(ctx, node) },
 	}
 	if s.node != nil {

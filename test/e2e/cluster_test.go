@@ -170,6 +170,24 @@ func TestGraphGoesOnWhileTheServerIsAway(t *testing.T) {
 	c.do("job", "wait", id).exits(0)
 }
 
+func TestServerThatCameUpWithoutItsListenerLosesNoJob(t *testing.T) {
+	t.Parallel()
+	const settings = "no-node: true\nnode-grace: 10s\n"
+	c := newCluster(t, "node-grace: 10s")
+	c.join("a")
+	id := c.detach(gate)
+	o := c.awaitRunning(id, 0)
+	c.killServer()
+	c.configure(setup{settings: settings})
+	c.do("explain", id).exits(0).shows("silent", "does not listen", "--listen")
+	started := time.Now()
+	c.awaitJob(id, "the grace period is over", func(jobInfo) bool { return time.Since(started) > 11*time.Second })
+	c.must("server", "stop")
+	c.configure(setup{settings: settings + "listen: " + c.address})
+	c.release(o)
+	c.do("job", "wait", id).exits(0)
+}
+
 func TestDrainWaitsOrMovesWork(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, "")

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/control/ledger"
+	"github.com/berth/berth/internal/control/nodes"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/scheduler"
 )
@@ -36,7 +37,10 @@ func (s *Service) Explain(ctx context.Context, id string) (Explanation, error) {
 		e, queued := Explanation{Job: v.Job, Details: details(v)}, false
 		err = s.Ledger.View(ctx, func(state *ledger.State) {
 			if e.Explanation, queued = state.Index.Why(v.Job.ID)[v.Job.ID]; !queued {
-				e.Summary, e.Advice = recount(v, state.Nodes[v.Job.Node])
+				node := state.Nodes[v.Job.Node]
+				if e.Summary, e.Advice = recount(v, node); v.Job.Phase == model.JobRunning && node.Key != "" && s.Nodes.Deaf {
+					e.Advice = nodes.NotListening
+				}
 			}
 			e.CanEverFit = couldFit(e.Verdict)
 		})

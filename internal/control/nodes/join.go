@@ -28,6 +28,10 @@ const (
 	invitee = "(join token)"
 )
 
+// NotListening is what a server that nodes cannot reach says.
+const NotListening = "the server does not listen for nodes; stop it with `berth server stop` " +
+	"and start it as `berth server --listen :8443`, or put \"listen: :8443\" in its settings.yaml"
+
 // A Registrar invites machines and makes them nodes. It implements link.Registrar.
 type Registrar struct {
 	Ledger    *ledger.Ledger
@@ -49,8 +53,7 @@ type Terms struct {
 func (r *Registrar) Invite(ctx context.Context, terms Terms) (token model.JoinToken, text model.Secret, err error) {
 	switch {
 	case len(r.Addresses.Now()) == 0:
-		return token, "", model.Refuse(model.ErrConflict, errors.New("the server does not listen for nodes; stop it with `berth server stop` "+
-			"and start it as `berth server --listen :8443`, or put \"listen: :8443\" in its settings.yaml"))
+		return token, "", model.Refuse(model.ErrConflict, errors.New(NotListening))
 	case terms.Uses < 0 || terms.Lifetime < 0:
 		return token, "", model.Refuse(model.ErrInvalid, errors.New("a join token's uses and lifetime must be above zero"))
 	case terms.Pool != "":

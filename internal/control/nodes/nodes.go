@@ -37,6 +37,8 @@ type Config struct {
 	Imports Imports
 	// Own is the name of the node inside this server, if it has one.
 	Own string
+	// Deaf says that no other node can reach this server.
+	Deaf bool
 	// Grace is how long a node may be silent before its work is given up.
 	Grace time.Duration
 	// Brief, if set, is called for each session of another node before its first assignments. An

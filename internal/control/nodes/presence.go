@@ -62,8 +62,9 @@ func Restart(s *ledger.State, now time.Time) (changes model.Changes, _ error) {
 
 // Review decides what follows from the time and from which nodes are connected: a
 // node falls silent, is lost, or has its work stopped for a drain. next is when
-// another review is due, or zero.
-func Review(s *ledger.State, now time.Time, connected func(node string) bool) (changes model.Changes, next time.Time) {
+// another review is due, or zero. To a node that has joined, a deaf server is one that
+// is away, so that gives none of them up.
+func Review(s *ledger.State, now time.Time, connected func(node string) bool, deaf bool) (changes model.Changes, next time.Time) {
 	reached := func(deadline time.Time) bool {
 		if now.Before(deadline) && (next.IsZero() || deadline.Before(next)) {
 			next = deadline
@@ -76,7 +77,8 @@ func Review(s *ledger.State, now time.Time, connected func(node string) bool) (c
 		if node.Presence == model.NodeOnline && !connected(id) {
 			node.Presence, node.SilentSince = model.NodeSilent, now
 		}
-		if node.Presence == model.NodeSilent && reached(node.SilentSince.Add(node.Grace)) {
+		excused := deaf && node.Key != ""
+		if node.Presence == model.NodeSilent && !excused && reached(node.SilentSince.Add(node.Grace)) {
 			node.Presence = model.NodeLost
 			reason := fmt.Sprintf("node %s was lost: it was silent for %s; run the job again or allow --retries", id, node.Grace)
 			changes.Allocations = append(changes.Allocations, giveUp(s.OnNode(id), now, reason)...)

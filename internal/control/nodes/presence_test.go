@@ -18,6 +18,7 @@ type world struct {
 	*ledger.State
 	now       time.Time
 	connected bool
+	deaf      bool
 }
 
 func newWorld(t *testing.T) *world {
@@ -39,7 +40,7 @@ func (w *world) decide(decision ledger.Decision) {
 // after lets time pass, reviews, and returns how soon the next review is due.
 func (w *world) after(d time.Duration) time.Duration {
 	w.now = w.now.Add(d)
-	changes, next := Review(w.State, w.now, func(string) bool { return w.connected })
+	changes, next := Review(w.State, w.now, func(string) bool { return w.connected }, w.deaf)
 	if w.Apply(changes); next.IsZero() {
 		return 0
 	}
@@ -82,6 +83,18 @@ func TestNodeIsLostOnlyAfterAWholeGracePeriodOfOneServers(t *testing.T) {
 	if cause := w.Allocations["mine"].Status.Outcome.Cause; cause != model.CauseLost {
 		t.Errorf("the stale copy's result replaced the loss: the cause is %q", cause)
 	}
+}
+
+func TestDeafServerGivesUpOnlyItsOwnNode(t *testing.T) {
+	w := newWorld(t)
+	w.Apply(model.Changes{Nodes: []model.Node{{ID: "remote", Key: "k", Pool: "p"}}})
+	w.decide(Register(model.Node{ID: "remote", Key: "k"}, grace))
+	w.connected, w.deaf = false, true
+	w.decide(Restart)
+	if due := w.after(time.Hour); due != 0 || w.Nodes["remote"].Presence != model.NodeSilent {
+		t.Errorf("a node that cannot connect is %s, and is reviewed again in %s", w.Nodes["remote"].Presence, due)
+	}
+	w.expect(model.NodeLost, model.AllocationFinished)
 }
 
 func TestShorterGraceDoesNotUndercutALease(t *testing.T) {

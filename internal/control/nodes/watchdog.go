@@ -2,6 +2,7 @@ package nodes
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/berth/berth/internal/control/ledger"
@@ -17,10 +18,16 @@ const (
 // Run reviews the nodes whenever that is due, until the context has ended. The
 // server must have committed Restart.
 func (r *Registry) Run(ctx context.Context) error {
+	if r.Deaf {
+		summary, _ := r.Summarize(ctx) // the review below reports a failure
+		if slices.ContainsFunc(summary.Nodes, func(n Usage) bool { return n.Key != "" }) {
+			r.Log.Warn("nodes have joined, and cannot connect: " + NotListening)
+		}
+	}
 	for {
 		var next time.Time
 		err := r.Ledger.Commit(ctx, func(s *ledger.State, now time.Time) (changes model.Changes, _ error) {
-			changes, next = Review(s, now, func(node string) bool { return r.session(node) != nil })
+			changes, next = Review(s, now, func(node string) bool { return r.session(node) != nil }, r.Deaf)
 			return changes, nil
 		})
 		var due <-chan time.Time
