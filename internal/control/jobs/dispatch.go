@@ -111,7 +111,7 @@ func pinToHost(d *model.Demand, plan *model.Plan, own string) error {
 		return nil
 	case own == "":
 		return model.Refuse(model.ErrConflict,
-			errors.New("--mount gives a path on the server's machine, and the server runs no jobs (--no-node); use --copy or --volume"))
+			errors.New("--mount gives a path on the server's machine, which a server with --no-node or --database does not offer; use --copy or --volume"))
 	case d.Node != "" && d.Node != own:
 		return model.Refuse(model.ErrConflict,
 			fmt.Errorf("--mount gives a path on the server's machine, so the job must run on node %s and not on %s; use --copy or --volume", own, d.Node))
