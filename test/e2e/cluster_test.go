@@ -78,6 +78,7 @@ func TestClusterKeepsItsPromisesThroughKillsAndAPartition(t *testing.T) {
 	healB()
 	c.do("job", "wait", single[b]).exits(0)
 	c.do("job", "wait", single[cut]).exits(125).says("node c was lost", "--retries")
+	c.do("df").exits(0).says("not connected (1)")
 	c.do("job", "logs", single[cut]).exits(1).says("node c", "lost")
 	c.do("job", "rm", single[cut]).exits(1).says("berth node rm c")
 	c.booksBalance()

@@ -2,6 +2,7 @@ package space
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -57,6 +58,13 @@ func (s *Surveyor) Survey(ctx context.Context, node string) (survey Survey, err 
 	survey.Nodes = slices.DeleteFunc(survey.Nodes, func(u NodeUsage) bool { return u.Node == "" })
 	switch {
 	case node == "":
+		summary, err := s.Nodes.Summarize(ctx)
+		if err != nil {
+			return survey, err
+		}
+		if away := len(summary.Nodes) - len(members); away > 0 {
+			survey.Unanswered = append(survey.Unanswered, fmt.Errorf("nodes that are not connected (%d) are left out; see `berth node ls`", away))
+		}
 		server, err := s.server(ctx)
 		survey.Server = &server
 		return survey, err
