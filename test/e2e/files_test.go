@@ -9,10 +9,9 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	it "github.com/berth/berth/internal/image/imagetest"
 )
@@ -252,15 +251,23 @@ func TestLargeFileStreamsBothWays(t *testing.T) {
 	_, err = io.CopyN(io.MultiWriter(f, sum), rand.NewChaCha8([32]byte{}), size)
 	check(t, err)
 
-	// A process's peak counts that of the one that forked it, so a small one does.
-	b.ownShell("/bin/busybox time -f %M -o peak " + b.program + " run --image busybox --copy large:/in --keep /out --output out -- cp /in /out")
+	// The peak that wait gives counts that of the forking process, so this asks the living one.
+	peak := func(pid int) (kib int) {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+		_, rest, _ := strings.Cut(string(status), "VmHWM:")
+		_, _ = fmt.Sscan(rest, &kib)
+		return kib
+	}
+	run, command := b.start("run", "--image", busybox, "--copy", "large:/in", "--keep", "/out", "--output", "out", "--", "cp", "/in", "/out"), 0
+	for kib := peak(run.cmd.Process.Pid); kib > 0; kib = peak(run.cmd.Process.Pid) {
+		command = kib
+		time.Sleep(5 * time.Millisecond)
+	}
+	run.wait().exits(0)
 	b.ownShell("sha256sum <out/in").prints(fmt.Sprintf("%x  -\n", sum.Sum(nil)))
-	for who, file := range map[string]string{"command": b.dir + "/peak", "server": fmt.Sprintf("/proc/%d/status", b.status().PID)} {
-		text, err := os.ReadFile(file)
-		check(t, err)
-		peak, err := strconv.Atoi(string(regexp.MustCompile(`(?m)^(?:VmHWM:\s*)?(\d+)`).FindSubmatch(text)[1]))
-		if check(t, err); peak<<10 > size/2 {
-			t.Errorf("the %s took %d KiB of memory", who, peak)
+	for who, kib := range map[string]int{"command": command, "server": peak(b.status().PID)} {
+		if kib == 0 || kib<<10 > size/2 {
+			t.Errorf("the %s took %d KiB of memory", who, kib)
 		}
 	}
 }
