@@ -21,8 +21,8 @@ import (
 const (
 	simulatedNodes = 1000
 	// slots is how many jobs with the default request fill a simulated node.
-	slots      = 20
-	submitters = 128
+	slots       = 20
+	callsAtOnce = 256
 )
 
 // placements runs a real server, with its database on disk, for nodes that join over
@@ -52,7 +52,7 @@ func placeWith(ctx context.Context, l *lab, flags ...string) error {
 	const jobs = simulatedNodes * slots
 	fmt.Printf("\n%d jobs on %d simulated nodes, which share the machine with the server\n", jobs, simulatedNodes)
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "each placement follows\tplacements a second\tserver's CPU time for each")
+	fmt.Fprintln(table, "each placement comes with\tplacements a second\tserver's CPU time for each")
 	measure := func(name string, cause func() error) error {
 		cpu, err := cpuTime(s.pid)
 		if err != nil {
@@ -72,19 +72,34 @@ func placeWith(ctx context.Context, l *lab, flags ...string) error {
 	}
 	submit := func() error {
 		request := &berthv1.SubmitJobRequest{Source: &berthv1.SubmitJobRequest_Command{Command: &berthv1.Command{Image: image, Args: []string{"true"}}}}
-		return inParallel(ctx, jobs, submitters, func(ctx context.Context, _ int) error {
+		return inParallel(ctx, jobs, callsAtOnce, func(ctx context.Context, _ int) error {
 			_, err := c.Jobs.SubmitJob(ctx, request)
 			return err
 		})
 	}
-	if err := measure("a submission through the API", submit); err != nil {
-		return err
+	assign := func(duty string) error {
+		return inParallel(ctx, simulatedNodes, callsAtOnce, func(ctx context.Context, i int) error {
+			_, err := c.Nodes.UpdateNode(ctx, &berthv1.UpdateNodeRequest{Id: nodeName(i), Duty: duty})
+			return err
+		})
 	}
-	if err := submit(); err != nil { // the nodes are full, so these queue
-		return err
-	}
-	if err := measure("a node's report that a job has ended", func() error { return f.finishAll(ctx) }); err != nil {
-		return err
+	// Each measure fills the nodes.
+	for _, step := range []func() error{
+		func() error { return assign("cordoned") },
+		submit,
+		func() error {
+			return measure("nothing else: queued jobs, as nodes open", func() error { return assign("open") })
+		},
+		func() error { return f.finishAll(ctx) },
+		func() error { return measure("the job's submission through the API", submit) },
+		submit,
+		func() error {
+			return measure("a report that ends and releases another job", func() error { return f.finishAll(ctx) })
+		},
+	} {
+		if err := step(); err != nil {
+			return err
+		}
 	}
 	peak, err := s.peakMegabytes()
 	if err == nil {
@@ -123,6 +138,8 @@ type arrival struct {
 	allocation string
 }
 
+func nodeName(i int) string { return fmt.Sprint("node-", i) }
+
 // An idleNode answers what a server asks of every node.
 type idleNode struct{ link.Node }
 
@@ -143,7 +160,7 @@ func newFleet(ctx context.Context, c *client.Client) (*fleet, error) {
 	return f, inParallel(ctx, simulatedNodes, 16, func(joining context.Context, i int) error {
 		id, err := remote.NewIdentity()
 		if err == nil {
-			id, err = id.Join(joining, invitation, link.JoinRequest{Name: fmt.Sprint("node-", i)})
+			id, err = id.Join(joining, invitation, link.JoinRequest{Name: nodeName(i)})
 		}
 		if err != nil {
 			return err
@@ -194,7 +211,7 @@ func (f *fleet) await(ctx context.Context, count int) error {
 }
 
 func (f *fleet) finishAll(ctx context.Context) error {
-	return inParallel(ctx, len(f.held), submitters, func(ctx context.Context, i int) error {
+	return inParallel(ctx, len(f.held), callsAtOnce, func(ctx context.Context, i int) error {
 		status := model.Status{Sequence: 1, Generation: 1, Phase: model.AllocationReleased, Outcome: model.Outcome{At: time.Now()}}
 		return f.held[i].session.Report(ctx, model.Report{Allocation: f.held[i].allocation, Status: status})
 	})

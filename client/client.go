@@ -61,7 +61,7 @@ func New(c Config) (*Client, error) {
 		client.transport = &http.Transport{
 			DialContext:         func(ctx context.Context, _, _ string) (net.Conn, error) { return c.Dial(ctx) },
 			DisableCompression:  true,
-			MaxIdleConnsPerHost: 16,
+			MaxIdleConnsPerHost: 256,
 			ReadBufferSize:      64 << 10,
 		}
 		client.duplex = client.transport.Clone()

@@ -31,7 +31,7 @@ func Open(ctx context.Context, path, keyFile string) (*Store, error) {
 
 func (s *Store) open(ctx context.Context, path, keyFile string) (err error) {
 	source := sqliteSource(path)
-	if s.writer, err = sql.Open("sqlite", source+"&_pragma=journal_mode(wal)&_pragma=synchronous(full)&_txlock=immediate"); err != nil {
+	if s.writer, err = sql.Open("sqlite", source+"&_pragma=journal_mode(wal)&_pragma=synchronous(full)&_pragma=cache_size(-16000)&_txlock=immediate"); err != nil {
 		return err
 	}
 	s.writer.SetMaxOpenConns(1)

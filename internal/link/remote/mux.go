@@ -1,9 +1,10 @@
 package remote
 
 import (
-	"encoding/binary"
 	"io"
 	"net"
+	"runtime"
+	"sync"
 
 	"github.com/hashicorp/yamux"
 )
@@ -15,30 +16,60 @@ func muxConfig() *yamux.Config {
 	return c
 }
 
-// A muxConn sends a yamux frame's header together with its data. yamux writes them
-// apart, which would cost every message two TLS records and two packets.
+// A muxConn gathers the frames that are written in quick succession. A call is several
+// small ones, and each would cost a TLS record and a packet. None waits for a timer.
 type muxConn struct {
 	net.Conn
-	// header is set while its data is awaited. yamux writes from one goroutine.
-	header []byte
+	// writing is held from taking the gathered frames until they are written.
+	writing sync.Mutex
+
+	mu       sync.Mutex // guards the fields below
+	gathered []byte
+	// failure is that of an earlier write, after which the connection is closed.
+	failure error
 }
 
+const maxGathered = 16 << 10
+
 func (c *muxConn) Write(p []byte) (int, error) {
-	// In yamux's specification, a header is a version, a type, flags, a stream and a length.
-	const size, dataFrame, small = 12, 0, 8 << 10
-	switch {
-	case c.header != nil && len(p) <= small:
-		_, err := c.Conn.Write(append(c.header, p...))
-		c.header = nil
-		return len(p), err
-	case c.header != nil:
-		_, err := c.Conn.Write(c.header)
-		if c.header = nil; err != nil {
-			return 0, err
-		}
-	case len(p) == size && p[1] == dataFrame && binary.BigEndian.Uint32(p[8:]) > 0:
-		c.header = append(c.header, p...)
-		return size, nil
+	c.mu.Lock()
+	first, fits, failure := len(c.gathered) == 0, len(c.gathered)+len(p) <= maxGathered, c.failure
+	if fits && failure == nil {
+		c.gathered = append(c.gathered, p...)
 	}
-	return c.Conn.Write(p)
+	c.mu.Unlock()
+	switch {
+	case failure != nil:
+		return 0, failure
+	case !fits:
+		return len(p), c.flush(p)
+	case first:
+		go func() {
+			runtime.Gosched() // for whoever has the next frame
+			_ = c.flush(nil)
+		}()
+	}
+	return len(p), nil
+}
+
+// flush writes what has gathered, and then more.
+func (c *muxConn) flush(more []byte) (err error) {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	c.mu.Lock()
+	gathered := c.gathered
+	c.gathered = nil
+	c.mu.Unlock()
+	for _, data := range [][]byte{gathered, more} {
+		if len(data) > 0 && err == nil {
+			_, err = c.Conn.Write(data)
+		}
+	}
+	if err != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.failure = err
+		_ = c.Close() // so that the reader hears of it too
+	}
+	return err
 }
