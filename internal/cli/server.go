@@ -165,7 +165,7 @@ func (a *app) serverStatusCommand() *cobra.Command {
 			view.Nodes = append(view.Nodes, newNodeView(n))
 		}
 		if len(view.Nodes) == 1 {
-			rows = append(rows, view.Nodes[0].machineRows()...)
+			rows = append(append(rows, []string{"Node:", view.Nodes[0].ID + ", " + view.Nodes[0].stateText()}), view.Nodes[0].machineRows()...)
 		} else {
 			rows = append(rows, []string{"Nodes:", fmt.Sprintf("%d; see `berth node ls`", len(view.Nodes))})
 		}
