@@ -32,7 +32,17 @@ func run(selected []string) error {
 	if pair := os.Getenv(plainProxyVariable); pair != "" {
 		return servePlainProxy(pair)
 	}
-	benchmarks := []benchmark{{"start", start}, {"ops", manyOps}, {"logs", largeLog}, {"gateway", gateway}, {"download", download}}
+	benchmarks := []benchmark{
+		{"start", start},
+		{"ops", manyOps},
+		{"logs", largeLog},
+		{"gateway", gateway},
+		{"download", download},
+		{"scheduler", scheduling},
+		{"placements", placements},
+		{"postgres", placementsOnPostgres},
+		{"failover", failover},
+	}
 	for _, name := range selected {
 		if !slices.ContainsFunc(benchmarks, func(b benchmark) bool { return b.name == name }) {
 			return fmt.Errorf("there is no benchmark %q", name)

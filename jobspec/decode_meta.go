@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-const opSettingKeys = "cpu memory pids init"
+const opSettingKeys = "cpu memory disk pids init secrets publish"
 
 func (d *decoder) meta(n *node, g *graph) Meta {
 	for _, member := range d.members(n) {
@@ -58,7 +58,7 @@ func hardwareNeeds(meta *node) []HardwareNeed {
 }
 
 func (d *decoder) settings(n *node, g *graph) Settings {
-	d.object(n, "", opSettingKeys+" ops retries fail_fast timeout network pool")
+	d.object(n, "", opSettingKeys+" ops retries fail_fast timeout network pool priority selector node on_lost")
 	s := Settings{
 		Defaults: d.opSettings(n),
 		Retries:  d.integer(n.get("retries"), 0, MaxRetries),
@@ -66,6 +66,10 @@ func (d *decoder) settings(n *node, g *graph) Settings {
 		Timeout:  d.timeout(n.get("timeout")),
 		Network:  d.enum(n.get("network"), "none", "private"),
 		Pool:     d.text(n.get("pool")),
+		Priority: d.integer(n.get("priority"), -MaxPriority, MaxPriority),
+		Selector: d.textMap(n.get("selector")),
+		Node:     d.text(n.get("node")),
+		OnLost:   d.enum(n.get("on_lost"), "keep", "fence"),
 	}
 	for _, op := range d.members(n.get("ops")) {
 		if i, ok := g.index[op.key]; !ok {
@@ -86,6 +90,9 @@ func (d *decoder) opSettings(n *node) OpSettings {
 	s := OpSettings{
 		MilliCPU: d.milliCPU(n.get("cpu")),
 		Memory:   d.memory(n.get("memory")),
+		Disk:     d.disk(n.get("disk")),
+		Secrets:  parsedTexts(d, n.get("secrets"), ParseSecretUse),
+		Publish:  parsedTexts(d, n.get("publish"), ParsePublishedPort),
 		PIDs:     int64(d.integer(n.get("pids"), 1, MaxPIDs)),
 	}
 	if member := n.get("init"); d.expect(member, kindBool) {

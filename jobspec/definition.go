@@ -100,6 +100,9 @@ type HardwareNeed struct {
 	CUDA []string
 }
 
+// MaxPriority bounds a priority, above and below zero.
+const MaxPriority = 100
+
 // Settings are Berth's additions to the format, from meta.berth.
 type Settings struct {
 	// Defaults apply to every op, and Ops to the op of that id.
@@ -112,16 +115,27 @@ type Settings struct {
 	// Network is "none", "private" or empty.
 	Network string
 	Pool    string
+	// OnLost is "keep", "fence" or empty.
+	OnLost string
+	// Priority orders a namespace's queued jobs, highest first.
+	Priority int
+	// Selector has labels that the job's node must have, and Node is its name, if set.
+	Selector map[string]string
+	Node     string
 }
 
 // OpSettings bound one op. A zero field is not set.
 type OpSettings struct {
 	MilliCPU int64
-	// Memory is in bytes.
-	Memory int64
-	PIDs   int64
+	// Memory and Disk are in bytes.
+	Memory, Disk int64
+	PIDs         int64
 	// Init, if false, makes the op's command PID 1.
 	Init *bool
+	// An op's Secrets add to those of Settings.Defaults.
+	Secrets []SecretUse
+	// In Settings.Defaults, each of Publish is for the one op that serves its port.
+	Publish []PublishedPort
 }
 
 // A Secret is text that prints as redacted. Convert it to string for its value.

@@ -1,9 +1,12 @@
+//go:build linux
+
 package main
 
 import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -15,14 +18,23 @@ import (
 	"github.com/berth/berth/internal/api/nosana"
 	"github.com/berth/berth/internal/cli"
 	"github.com/berth/berth/internal/control/access"
+	"github.com/berth/berth/internal/control/audit"
 	"github.com/berth/berth/internal/control/authority"
 	"github.com/berth/berth/internal/control/endpoints"
 	"github.com/berth/berth/internal/control/files"
+	"github.com/berth/berth/internal/control/idempotency"
+	"github.com/berth/berth/internal/control/images"
 	"github.com/berth/berth/internal/control/jobs"
 	"github.com/berth/berth/internal/control/ledger"
+	"github.com/berth/berth/internal/control/namespaces"
 	"github.com/berth/berth/internal/control/nodes"
 	"github.com/berth/berth/internal/control/pools"
+	"github.com/berth/berth/internal/control/secrets"
+	"github.com/berth/berth/internal/control/space"
+	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/internal/gateway"
+	"github.com/berth/berth/internal/link"
+	"github.com/berth/berth/internal/link/remote"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/agent"
 	"github.com/berth/berth/internal/node/download"
@@ -30,9 +42,6 @@ import (
 	"github.com/berth/berth/internal/store"
 	"github.com/berth/berth/internal/store/blob"
 )
-
-// localNode is the id of the node inside the server.
-const localNode = "local"
 
 // A server starts its parts from the store upwards, and stops them in reverse.
 type server struct {
@@ -43,9 +52,13 @@ type server struct {
 	undo []func() error
 
 	listeners listeners
+	addresses link.Addresses
 	outbound  *outbound.Policy
 	node      *agent.Agent
 	store     *store.Store
+	storage   storage
+	blobs     blob.Store
+	disk      *disk.Guard
 	ledger    *ledger.Ledger
 	api       native.Config
 }
@@ -54,16 +67,13 @@ func (machine) Serve(ctx context.Context, config cli.ServerConfig) (err error) {
 	syscall.Umask(0o022) // whatever the shell had that happened to start us
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	s := &server{config: config, log: slog.New(slog.NewTextHandler(os.Stderr, nil)), stop: stop}
-	defer func() {
-		for _, undo := range slices.Backward(s.undo) {
-			err = errors.Join(err, undo())
-		}
-	}()
-	for _, start := range []func(context.Context) error{s.openMachine, s.startControl, s.startNode, s.startListeners} {
-		if err := start(ctx); err != nil {
-			return err
-		}
+	s := &server{config: config, log: newLog(), stop: stop}
+	defer func() { err = errors.Join(err, s.undoAll()) }()
+	if config.Database != "" {
+		return s.serveAsPeer(ctx)
+	}
+	if err := startAll(ctx, s.openMachine, s.findStorage, s.openStore, s.claimBlobs, s.startControl, s.startNode, s.startControllers, s.startListeners); err != nil {
+		return err
 	}
 	socket, err := config.Listen()
 	if err != nil {
@@ -74,27 +84,39 @@ func (machine) Serve(ctx context.Context, config cli.ServerConfig) (err error) {
 	return native.Serve(ctx, socket, s.api)
 }
 
+func startAll(ctx context.Context, parts ...func(context.Context) error) error {
+	for _, start := range parts {
+		if err := start(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *server) undoAll() (err error) {
+	for _, undo := range slices.Backward(s.undo) {
+		err = errors.Join(err, undo())
+	}
+	return err
+}
+
 func (s *server) path(name string) string { return filepath.Join(s.config.Home, "server", name) }
 
 // openMachine comes before all that may fail, because only closing the node takes
 // down what entering it has set up.
 func (s *server) openMachine(ctx context.Context) (err error) {
 	c := s.config
-	if err := errors.Join(os.MkdirAll(s.path(""), 0o700), os.MkdirAll(nodeDir(c.Home), 0o700)); err != nil {
+	if !c.NoNode {
+		if s.node, err = openNode(ctx, model.LocalNode, nodeDir(c.Home), c.NodeConfig, s.log); err != nil {
+			return err
+		}
+		s.undo = append(s.undo, s.node.Close)
+	}
+	if err := os.MkdirAll(s.path(""), 0o700); err != nil {
 		return err
 	}
-	s.node, err = agent.Open(ctx, agent.Config{
-		ID: localNode, Dir: nodeDir(c.Home), Runtime: c.Runtime, LogLimit: c.LogLimit,
-		Capacity: model.Resources{MilliCPU: c.MilliCPU, Memory: c.Memory}, GPUs: gpuConfig(c),
-		Outbound: outbound.Config{Allow: c.AllowOutbound, CAFiles: c.CAFiles},
-		Sources:  download.Sources{HuggingFace: c.HuggingFace, Ollama: c.Ollama, S3: c.S3},
-		Mirrors:  c.Mirrors, MinFreeDisk: c.MinFreeDisk, Log: s.log,
-	})
-	if err != nil {
-		return err
-	}
-	s.undo = append(s.undo, s.node.Close)
-	if s.outbound, err = outbound.New(outbound.Config{Allow: c.AllowOutbound, CAFiles: c.CAFiles}); err != nil {
+	s.disk = s.openDisk()
+	if s.outbound, err = outbound.New(outboundConfig(c.NodeConfig)); err != nil {
 		return err
 	}
 	if s.listeners, err = listen(c); err != nil {
@@ -107,39 +129,89 @@ func (s *server) openMachine(ctx context.Context) (err error) {
 	return nil
 }
 
-func (s *server) startControl(ctx context.Context) (err error) {
-	if s.store, err = store.Open(ctx, s.path("berth.db"), s.path("berth.key")); err != nil {
+// openStore is for a server with a database to itself.
+func (s *server) openStore(ctx context.Context) (err error) {
+	if _, err := os.Lstat(s.path(postgresMark)); err == nil {
+		return fmt.Errorf("%s belongs to a cluster on PostgreSQL; give --database, or put \"database:\" in settings.yaml. "+
+			"To use SQLite here instead, which ends the jobs that still run on this machine, delete %s", s.config.Home, s.path(postgresMark))
+	}
+	if s.store, err = store.Open(ctx, s.storage.database.Path, s.storage.keyFile); err != nil {
 		return err
 	}
 	s.undo = append(s.undo, s.store.Close)
-	s.ledger = ledger.New(s.store, time.Now, jobs.Control)
+	s.addresses = link.Fixed(s.listeners.addresses(s.config.Advertise)...)
+	s.api.Process = native.Process{Version: version, PID: os.Getpid(), URL: s.config.URL, Stop: s.stop}
+	return nil
+}
+
+// startControl and the parts after it run again each time that a peer becomes active.
+func (s *server) startControl(ctx context.Context) (err error) {
+	s.background(s.disk.Run)
+	s.ledger = ledger.New(space.Storage{Storage: s.store, Guard: s.disk}, time.Now, jobs.Control)
 	s.background(s.ledger.Run)
 
-	api := &s.api
-	if api.Files, err = files.Open(s.path("files")); err != nil {
+	if err := s.takeOverStorage(ctx); err != nil {
 		return err
 	}
+
+	api := &s.api
+	blobs := s.guardedBlobs()
+	api.Files = files.New(blobs)
 	s.background(func(ctx context.Context) error { return api.Files.Run(ctx, s.store.Job, s.log) })
 	if api.Authority, err = authority.Open(ctx, s.store); err != nil {
 		return err
 	}
-	api.Nodes = nodes.NewRegistry(s.ledger, s.store, blob.Dir(s.path("logs")), api.Files, s.listeners.ingress(s.config))
+	if err := s.ledger.Commit(ctx, nodes.Restart); err != nil {
+		return err
+	}
+	registry := nodes.Config{
+		Ledger: s.ledger, Store: s.store, Blobs: blobs, Files: api.Files, Ingress: s.listeners.ingress(s.config),
+		Grace: s.config.NodeGrace, Deaf: s.config.Database == "" && s.config.GatewayAddress == "", Log: s.log,
+		Brief: func(ctx context.Context, node string) error { return api.Pools.Brief(ctx, node) },
+	}
+	if s.node != nil {
+		registry.Own = model.LocalNode
+	}
+	api.Nodes = nodes.NewRegistry(registry)
+	api.Images, err = images.Open(ctx, images.Config{
+		Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Blobs: blobs,
+		Scratch: s.path("importing"), Disk: s.disk, Brief: registry.Brief, Now: time.Now, Log: s.log,
+	})
+	if err != nil {
+		return err
+	}
+	api.Nodes.Imports = api.Images
+	s.background(api.Images.Run)
+	api.Space = &space.Surveyor{Guard: s.disk, Database: s.sqlitePath(), Blobs: s.blobs, RemoteBlobs: s.config.BlobStore != "", Nodes: api.Nodes}
+	api.Audit = audit.New(s.ledger, s.store, time.Now, s.config.AuditRetention)
+	api.Registrar = &nodes.Registrar{
+		Ledger: s.ledger, Authority: api.Authority, Audit: api.Audit, Addresses: s.addresses, CertificateLife: s.config.NodeCertificateLife,
+	}
 	api.Jobs = &jobs.Service{Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Files: api.Files, Now: time.Now}
+	if s.sqlitePath() != "" {
+		api.Jobs.Disk = s.disk
+	}
+	api.Jobs.Keys = &idempotency.Keys{Store: s.store, Now: time.Now}
 	api.Endpoints = &endpoints.Service{Ledger: s.ledger, Store: s.store, Jobs: api.Jobs, Nodes: api.Nodes}
+	api.Secrets = &secrets.Service{Ledger: s.ledger}
 	api.Pools = &pools.Service{Ledger: s.ledger, Store: s.store, Nodes: api.Nodes, Describe: download.Describe}
-	api.Access = &access.Service{Ledger: s.ledger, Store: s.store, Now: time.Now}
-	api.Process = native.Process{Version: version, PID: os.Getpid(), URL: s.config.URL, Stop: s.stop}
+	api.Access = &access.Service{Ledger: s.ledger, Store: s.store, Authority: api.Authority, Now: time.Now}
+	api.Namespaces = &namespaces.Service{Ledger: s.ledger, Store: s.store, Access: api.Access, Jobs: api.Jobs, Images: api.Images}
+	s.background(func(ctx context.Context) error { return api.Audit.Run(ctx, s.log) })
 	api.IdleExit, api.Log = s.config.IdleExit, s.log
 	return nil
 }
 
 func (s *server) startNode(ctx context.Context) error {
+	if s.node == nil {
+		return nil
+	}
 	session, err := s.node.Connect(ctx, s.api.Nodes)
 	if err != nil {
 		return err
 	}
-	// Before the node runs, since a queued job may need the pool's credentials.
-	if err := s.api.Pools.Announce(ctx); err != nil {
+	// Before any command can ask after the pool.
+	if err := s.api.Pools.Brief(ctx, model.LocalNode); err != nil {
 		session.Close()
 		return err
 	}
@@ -151,6 +223,12 @@ func (s *server) startNode(ctx context.Context) error {
 		s.api.Nodes.AwaitCleanUp(context.WithoutCancel(ctx))
 		return nil
 	})
+	return nil
+}
+
+func (s *server) startControllers(ctx context.Context) error {
+	s.background(s.api.Nodes.Run)
+	s.background(s.keeper().Run)
 	courier, err := jobs.NewCourier(ctx, s.store, s.outbound.Client())
 	if err != nil {
 		return err
@@ -166,18 +244,23 @@ func (s *server) startListeners(context.Context) error {
 	if err != nil {
 		return err
 	}
-	if api.Process.GatewayURL = s.listeners.gatewayURL(); api.Process.GatewayURL != "" {
+	nosanaListener, nosanaURL := s.listeners.nosanaListener(c.NosanaCleartext, secure)
+	api.Process.GatewayURL, api.Process.NosanaURL = s.listeners.gatewayURL(), nosanaURL
+	if api.Process.GatewayURL != "" {
+		public := native.Handler(*api)
+		nodes := &remote.Server{Nodes: api.Nodes, Registrar: api.Registrar, Addresses: api.Registrar.Addresses, Log: s.log}
 		s.background(func(ctx context.Context) error {
 			return gateway.Serve(ctx, s.listeners.gateway, gateway.Config{
-				Endpoints: api.Endpoints, Access: api.Access, Domain: c.Domain, TLS: secure, Log: s.log,
+				Endpoints: api.Endpoints, Access: api.Access, Audit: api.Audit, Domain: c.Domain, TLS: secure, Log: s.log,
+				API: public, APITLS: api.Authority.AskingPrincipals(secure), Addresses: s.addresses.Now,
+				Link: &gateway.Link{Protocol: remote.Protocol, TLS: api.Authority.LinkTLS(), Serve: nodes.Serve},
 			})
 		})
 	}
-	if listener, url := s.listeners.nosanaListener(c.NosanaCleartext, secure); listener != nil {
-		api.Process.NosanaURL = url
+	if nosanaListener != nil {
 		s.background(func(ctx context.Context) error {
-			return nosana.Serve(ctx, listener, nosana.Config{
-				Jobs: api.Jobs, Nodes: api.Nodes, Access: api.Access,
+			return nosana.Serve(ctx, nosanaListener, nosana.Config{
+				Jobs: api.Jobs, Nodes: api.Nodes, Access: api.Access, Audit: api.Audit,
 				Address: api.Process.NodeAddress, Version: version, Log: s.log,
 				OwnerKeys: c.NosanaOwnerKeys, AnyMessage: c.NosanaAnyMessage,
 			})
@@ -189,7 +272,7 @@ func (s *server) startListeners(context.Context) error {
 func (s *server) serverTLS() (*tls.Config, error) {
 	c := s.config
 	if c.TLSCert == "" {
-		return s.api.Authority.ServerTLS(c.Domain), nil
+		return s.api.Authority.ClusterTLS(c.Domain, s.addresses), nil
 	}
 	operator := authority.Files{Cert: c.TLSCert, Key: c.TLSKey, Log: s.log}
 	if c.GatewayAddress != "" { // the node API may have any name

@@ -6,9 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -33,14 +32,19 @@ type runFlags struct {
 	pids                       int64
 	timeout                    time.Duration
 	retries                    int32
+	onLost                     string
 	failFast, noInit, detach   bool
-	asJSON                     *outputFlag
+	format                     *tableFormat
+	sweep                      sweepFlags
 	files                      fileFlags
+	task                       taskFlags
 	expose                     portsFlag
 	keep                       string
 	gpus                       int32
 	vram                       sizeFlag
+	placement                  placementFlags
 	queueTimeout               time.Duration
+	idempotencyKey             string
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -67,11 +71,13 @@ stopped, and 125 if Berth refused it or failed.`,
 	flags.Var(&f.expose, "expose", "with --image: give this `port`, or each of a range such as 9000-9010, a URL or forward it to loopback")
 	flags.StringVar(&f.keep, "keep", "", "with --image: keep this `directory` of the container as its output")
 	f.files.add(flags)
+	f.task.add(flags)
 	flags.Int32Var(&f.gpus, "gpus", 0, "take this many GPUs")
 	flags.Var(&f.vram, "vram", "take the fewest GPUs that have this much memory together, such as 24G")
 	flags.Var((*durationFlag)(&f.queueTimeout), "queue-timeout", "give up after waiting this long for a node")
 	flags.BoolVarP(&f.detach, "detach", "d", false, "print the job's id and return")
 	flags.StringVar(&f.name, "name", "", "a label for the job (default: the file or image)")
+	flags.StringVar(&f.idempotencyKey, "idempotency-key", "", "for a week, the same command with this `key` gets the same job and makes no other")
 	flags.StringArrayVar(&f.variables, "var", nil, "set one of global.variables, as `NAME=VALUE`")
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "set `NAME=VALUE` in every op; a bare NAME passes yours on")
 	flags.Var(&f.cpu, "cpu", "CPU limit of each op")
@@ -79,12 +85,15 @@ stopped, and 125 if Berth refused it or failed.`,
 	flags.Int64Var(&f.pids, "pids", 0, "limit on each op's processes and threads")
 	flags.Var((*durationFlag)(&f.timeout), "timeout", "time limit, such as 10m, not counting time in the queue")
 	flags.Int32Var(&f.retries, "retries", 0, "run a job that fails again, up to this many times")
+	flags.StringVar(&f.onLost, "on-lost", "", "if its node is cut off from the server: keep running (the default), or fence to be killed before any retry")
 	flags.BoolVar(&f.failFast, "fail-fast", false, "stop the job when an op fails")
 	flags.BoolVar(&f.noInit, "no-init", false, "run each command as PID 1, without Berth's init")
 	flags.StringVar(&f.network, "network", "", "private (the default), or none for only a loopback interface")
 	flags.StringVar(&f.pool, "pool", "", "the pool of nodes to run in")
-	f.asJSON = addOutputFlag(cmd)
-	flags.Lookup("output-format").Usage = "json prints the flow state at the end, in place of the logs"
+	f.placement.add(flags)
+	f.sweep.add(cmd)
+	f.format = addTableFlag(cmd)
+	flags.Lookup("output-format").Usage = "json prints the flow state at the end, in place of the logs; a sweep's results come as text, csv or json"
 	return cmd
 }
 
@@ -102,6 +111,10 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 			return errors.New("put --image before the command: berth run --image alpine -- echo hello")
 		}
 	}
+	if err := f.sweep.load(a, cmd, *f.format, args); err != nil {
+		return err
+	}
+	asJSON := *f.format == formatJSON
 	request, width, err := a.submission(cmd, f, args)
 	if err != nil {
 		return err
@@ -110,20 +123,19 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 	if err != nil {
 		return err
 	}
+	if f.placement.dryRun {
+		return a.dryRun(ctx, c, f, request)
+	}
 	if request.Options.Mounts, err = f.files.mounts(ctx, a, c); err != nil {
 		return err
 	}
 	// From before the job exists, so that no Ctrl-C can leave it running unseen.
-	signals := make(chan os.Signal, 2)
-	if !f.detach {
-		signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
-		if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
-			signal.Notify(signals, syscall.SIGHUP)
-		}
-		defer signal.Stop(signals)
-		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed pipe is then an error to act on
+	signals, release := catchStops(!f.detach)
+	defer release()
+	if f.sweep.matrix != nil {
+		return a.runSweep(ctx, c, f, request, signals)
 	}
-	submitted, err := c.Jobs.SubmitJob(ctx, request)
+	submitted, err := create(ctx, c, signals, c.Jobs.SubmitJob, request)
 	if err != nil {
 		return err
 	}
@@ -131,20 +143,19 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 	for _, warning := range submitted.GetWarnings() {
 		a.console.say("warning: %s", warning)
 	}
-	if f.detach && bool(*f.asJSON) {
-		return writeJSON(a.Stdout, map[string]string{"id": id})
-	}
 	if f.detach {
-		_, err := fmt.Fprintln(a.Stdout, id)
-		return err
+		return a.printID(id, asJSON)
 	}
 
 	ctx, leave := context.WithCancelCause(ctx)
 	defer leave(nil)
-	go a.stopOnSignal(ctx, c, id, signals, leave)
+	go a.stopOnSignal(ctx, "job", id, signals, leave, func(kill bool) error {
+		_, err := ask(ctx, c, c.Jobs.StopJob, &berthv1.StopJobRequest{Id: id, Kill: kill})
+		return err
+	})
 	watch := &attachment{app: a, client: c, id: id, narrate: true, lossless: true, endpoints: a.narrateEndpoints(ctx, c, id)}
 	defer watch.endpoints.close()
-	if !*f.asJSON {
+	if !asJSON {
 		watch.logs = newLogPrinter(a.console, width)
 	}
 	job, err := watch.follow(ctx, 1)
@@ -152,54 +163,40 @@ func (a *app) run(cmd *cobra.Command, f *runFlags, args []string) error {
 		_, _ = c.Jobs.StopJob(ctx, &berthv1.StopJobRequest{Id: id})
 		return exitError(128 + int(syscall.SIGPIPE))
 	}
-	if err == nil && bool(*f.asJSON) {
-		err = a.copyFlowState(ctx, c, id)
+	if err == nil && asJSON {
+		err = a.copyFinalState(ctx, c, id)
 	}
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}
 	watch.sumUp(job, f.image == "")
-	signal.Stop(signals) // there is no job left to stop
+	release() // there is no job left to stop
 	if err := f.files.fetchOutputs(ctx, a, c, id); err != nil {
 		return err
 	}
 	return exitError(job.GetExitCode())
 }
 
-// stopOnSignal stops the job at the first signal, kills it at the second, and
-// at the third leaves without waiting.
-func (a *app) stopOnSignal(ctx context.Context, c *client.Client, id string, signals <-chan os.Signal, leave context.CancelCauseFunc) {
-	for count := 1; ; count++ {
-		select {
-		case <-ctx.Done():
-			return
-		case <-signals:
-		}
-		switch count {
-		case 1:
-			a.console.say("stopping job %s; press Ctrl-C again to kill it", id)
-		case 2:
-			a.console.say("killing job %s", id)
-		default:
-			leave(fmt.Errorf("left job %s before it had ended; see `berth job get %[1]s`", id))
-			return
-		}
-		go func() {
-			if _, err := c.Jobs.StopJob(ctx, &berthv1.StopJobRequest{Id: id, Kill: count > 1}); err != nil && ctx.Err() == nil {
-				a.console.say("cannot stop the job: %s", explain(err))
-			}
-		}()
+func (a *app) printID(id string, asJSON bool) error {
+	if asJSON {
+		return writeJSON(a.Stdout, map[string]string{"id": id})
 	}
+	_, err := fmt.Fprintln(a.Stdout, id)
+	return err
 }
 
 // submission builds the request. width is that of the longest op id, or 0 if
 // lines are not to carry one.
 func (a *app) submission(cmd *cobra.Command, f *runFlags, args []string) (request *berthv1.SubmitJobRequest, width int, err error) {
+	f.files.remote = len(f.files.binds) > 0 && a.isRemote()
+	if f.idempotencyKey == "" && cmd.Flags().Changed("idempotency-key") {
+		return nil, 0, errors.New("--idempotency-key is empty; give a name for this run, or leave it out")
+	}
 	options, err := f.options(cmd)
 	if err != nil {
 		return nil, 0, err
 	}
-	request = &berthv1.SubmitJobRequest{Options: options}
+	request = &berthv1.SubmitJobRequest{Options: options, IdempotencyKey: cmp.Or(f.idempotencyKey, client.NewIdempotencyKey())}
 	images, label := []string{f.image}, f.image
 	switch {
 	case f.image != "" && f.files.output != "" && f.keep == "":
@@ -215,7 +212,8 @@ func (a *app) submission(cmd *cobra.Command, f *runFlags, args []string) (reques
 	case cmd.Flags().Changed("entrypoint") || f.workDir != "" || f.expose != nil || f.keep != "":
 		return nil, 0, errors.New("--entrypoint, --workdir, --expose and --keep go with --image; a job file has entrypoint, work_dir, expose and output")
 	default:
-		file, definition, err := a.loadDefinition(args[0], options.GetVariables())
+		variables := f.sweep.variableSets(options.GetVariables())
+		file, definition, err := a.loadDefinition(args[0], variables[0])
 		if err != nil {
 			return nil, 0, err
 		}
@@ -223,7 +221,11 @@ func (a *app) submission(cmd *cobra.Command, f *runFlags, args []string) (reques
 			return nil, 0, err
 		}
 		request.Source = &berthv1.SubmitJobRequest_Definition{Definition: file}
-		images, label = definition.Images(options.GetVariables()), filepath.Base(displayName(args[0]))
+		images, label = nil, filepath.Base(displayName(args[0]))
+		for _, set := range variables {
+			images = append(images, definition.Images(set)...)
+		}
+		images = slices.Compact(slices.Sorted(slices.Values(images)))
 		width = 1 // a stub's ops are yet to come
 		for _, op := range definition.Ops {
 			width = max(width, len(op.ID))
@@ -273,7 +275,7 @@ func (f *runFlags) options(cmd *cobra.Command) (*berthv1.JobOptions, error) {
 		Limits:  &berthv1.Limits{CpuMillis: int64(f.cpu), MemoryBytes: int64(f.memory), Pids: f.pids},
 		Timeout: durationpb.New(f.timeout),
 		Gpus:    f.gpus, VramBytes: int64(f.vram), QueueTimeout: durationpb.New(f.queueTimeout),
-		FailFast: f.failFast, NoInit: f.noInit, Network: f.network, Pool: f.pool,
+		FailFast: f.failFast, NoInit: f.noInit, Network: f.network, Pool: f.pool, OnLost: f.onLost,
 	}
 	for name, zero := range map[string]bool{
 		"memory": f.memory == 0, "pids": f.pids == 0, "timeout": f.timeout == 0,
@@ -289,5 +291,5 @@ func (f *runFlags) options(cmd *cobra.Command) (*berthv1.JobOptions, error) {
 	var badVariable, badEnv error
 	o.Variables, badVariable = parsePairs("var", f.variables, false)
 	o.Env, badEnv = parsePairs("env", f.env, true)
-	return o, errors.Join(badVariable, badEnv, f.files.check(f.detach))
+	return o, errors.Join(badVariable, badEnv, f.task.apply(cmd.Flags(), o), f.placement.apply(cmd, o), f.files.check(f.detach))
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,11 +26,14 @@ const (
 
 // Machine is what the command needs of the parts that run on this machine.
 type Machine interface {
+	Archivist
 	// Enter prepares the process to run containers for a home. It may execute the
 	// program anew, with the same arguments.
 	Enter(home string) error
 	// Serve runs a server until the context ends or it is told to stop.
 	Serve(ctx context.Context, config ServerConfig) error
+	// Work runs an agent until the context ends or the node is removed.
+	Work(ctx context.Context, config AgentConfig) error
 	// Inspect reports on the machine without running a container, and Try by
 	// running one from a scratch directory, which must have been entered.
 	Inspect(ctx context.Context, config ServerConfig) []Finding
@@ -54,11 +56,17 @@ Running tasks go on when the server stops, and the next one takes them over.`,
 	cmd.Flags().BoolVar(&background, backgroundFlag, false, "")
 	cmd.Flags().Lookup(backgroundFlag).Hidden = true
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return a.serve(cmd.Context(), settings, background) }
-	cmd.AddCommand(a.serverStatusCommand(), a.serverStopCommand(), a.serverAuthorityCommand())
+	cmd.AddCommand(a.serverStatusCommand(), a.serverStopCommand(), a.serverAuthorityCommand(), a.serverBackupCommand(), a.serverRestoreCommand())
 	return cmd
 }
 
 func (a *app) serve(ctx context.Context, settings *settings, background bool) error {
+	if err := a.needLinux("a server"); err != nil {
+		return err
+	}
+	if !background {
+		a.noteElsewhere("this starts a server on this machine")
+	}
 	h, err := ownHome()
 	if err != nil {
 		return err
@@ -67,11 +75,7 @@ func (a *app) serve(ctx context.Context, settings *settings, background bool) er
 	if err != nil {
 		return err
 	}
-	lock, err := h.lock(serverLock, false)
-	for deadline := time.Now().Add(lockPatience); errors.Is(err, errLocked) && time.Now().Before(deadline); {
-		time.Sleep(startPoll)
-		lock, err = h.lock(serverLock, false)
-	}
+	lock, err := h.lockPatiently(serverLock)
 	if errors.Is(err, errLocked) {
 		return fmt.Errorf("a server is already running in %s; `berth server stop` ends it", h)
 	}
@@ -79,14 +83,25 @@ func (a *app) serve(ctx context.Context, settings *settings, background bool) er
 		return err
 	}
 	defer lock.Close()
-	if err := a.Machine.Enter(string(h)); err != nil {
-		return err
+	if !config.NoNode {
+		if err := a.Machine.Enter(string(h)); err != nil {
+			return err
+		}
 	}
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	defer os.Remove(h.path(socketFile))
 	config.Home, config.URL, config.Listen = string(h), h.url(), h.listen
 	return a.Machine.Serve(ctx, config)
+}
+
+func (h home) lockPatiently(name string) (*os.File, error) {
+	lock, err := h.lock(name, false)
+	for deadline := time.Now().Add(lockPatience); errors.Is(err, errLocked) && time.Now().Before(deadline); {
+		time.Sleep(startPoll)
+		lock, err = h.lock(name, false)
+	}
+	return lock, err
 }
 
 // ownHome creates the home and pins it in the environment, since a process that
@@ -103,6 +118,7 @@ func ownHome() (home, error) {
 }
 
 type statusView struct {
+	peersView
 	PID         int32      `json:"pid"`
 	URL         string     `json:"url"`
 	Version     string     `json:"version"`
@@ -114,39 +130,16 @@ type statusView struct {
 	Nodes       []nodeView `json:"nodes"`
 }
 
-type nodeView struct {
-	ID           string        `json:"id"`
-	Pool         string        `json:"pool"`
-	Runtime      string        `json:"runtime"`
-	Capabilities []string      `json:"capabilities"`
-	Capacity     resourcesView `json:"capacity"`
-	Booked       resourcesView `json:"booked"`
-	GPUs         []gpuView     `json:"gpus"`
-	CUDA         string        `json:"cuda,omitempty"`
-}
-
-type gpuView struct {
-	ID        string `json:"id"`
-	Model     string `json:"model"`
-	VRAMBytes int64  `json:"vram_bytes"`
-	Job       string `json:"job"`
-}
-
-func describeGPU(g *berthv1.Gpu) string {
-	text := g.GetId()
-	if g.GetModel() != "" {
-		text += ", " + g.GetModel()
-	}
-	if g.GetVramBytes() > 0 {
-		text += ", " + formatBytes(g.GetVramBytes())
-	}
-	return text + ": " + cmp.Or(g.GetJob(), "free")
-}
-
 func (a *app) serverStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "status", Short: "Show the server, or fail if none is ready", Args: argCount(0, 0)}
 	asJSON := addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		// Scripts take the pid for one of this machine's.
+		if a.Machine != nil {
+			if other := a.stayLocal(); other != "" {
+				a.console.say("this is about the server on this machine; for the current context's, add --context %s", other)
+			}
+		}
 		c, err := a.connect(false)
 		if err != nil {
 			return err
@@ -155,28 +148,26 @@ func (a *app) serverStatusCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if s.GetUnready() != "" {
+			return fmt.Errorf("the server (pid %d) stands by, but %s", s.GetPid(), s.GetUnready())
+		}
 		view := statusView{
-			PID: s.GetPid(), URL: s.GetUrl(), Version: s.GetVersion(), ActiveJobs: s.GetActiveJobs(), Allocations: s.GetAllocations(),
-			GatewayURL: s.GetGatewayUrl(), NosanaURL: s.GetNosanaUrl(), NodeAddress: s.GetNodeAddress(),
+			peersView: newPeersView(s),
+			PID:       s.GetPid(), URL: s.GetUrl(), Version: s.GetVersion(), ActiveJobs: s.GetActiveJobs(), Allocations: s.GetAllocations(),
+			GatewayURL: s.GetGatewayUrl(), NosanaURL: s.GetNosanaUrl(), NodeAddress: s.GetNodeAddress(), Nodes: []nodeView{},
 		}
 		rows := [][]string{
 			{"URL:", view.URL}, {"Gateway:", view.GatewayURL}, {"Nosana API:", view.NosanaURL}, {"Node address:", view.NodeAddress},
 			{"PID:", fmt.Sprint(view.PID)}, {"Version:", view.Version}, {"Active jobs:", fmt.Sprint(view.ActiveJobs)},
 		}
+		rows = append(rows, view.rows()...)
 		for _, n := range s.GetNodes() {
-			node := nodeView{
-				ID: n.GetId(), Pool: n.GetPool(), Runtime: n.GetRuntime(), Capabilities: append([]string{}, n.GetCapabilities()...),
-				Capacity: newResourcesView(n.GetCpuMillis(), n.GetMemoryBytes()),
-				Booked:   newResourcesView(n.GetBookedCpuMillis(), n.GetBookedMemoryBytes()),
-			}
-			node.GPUs, node.CUDA = []gpuView{}, n.GetCuda()
-			rows = append(rows, []string{"Runtime:", node.Runtime}, []string{"Enforces:", strings.Join(node.Capabilities, ", ")},
-				[]string{"Booked:", fmt.Sprintf("%s of %s", node.Booked, node.Capacity)}, []string{"CUDA:", node.CUDA})
-			for _, g := range n.GetGpus() {
-				node.GPUs = append(node.GPUs, gpuView{g.GetId(), g.GetModel(), g.GetVramBytes(), g.GetJob()})
-				rows = append(rows, []string{"GPU:", describeGPU(g)})
-			}
-			view.Nodes = append(view.Nodes, node)
+			view.Nodes = append(view.Nodes, newNodeView(n))
+		}
+		if len(view.Nodes) == 1 {
+			rows = append(append(rows, []string{"Node:", view.Nodes[0].ID + ", " + view.Nodes[0].stateText()}), view.Nodes[0].machineRows()...)
+		} else {
+			rows = append(rows, []string{"Nodes:", fmt.Sprintf("%d; see `berth node ls`", len(view.Nodes))})
 		}
 		if *asJSON {
 			return writeJSON(a.Stdout, view)
@@ -192,6 +183,12 @@ func (a *app) serverStopCommand() *cobra.Command {
 		Short: "Stop the server; running tasks go on",
 		Args:  argCount(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if other := a.stayLocal(); other != "" && a.Machine != nil {
+				a.console.say("this is about the server on this machine, and leaves that of the context %s alone", other)
+			}
+			if to, err := a.destination(); err == nil && to.remote() {
+				return fmt.Errorf("`berth server stop` stops only a server on this machine, and %s is remote; run it there, or add --context local", to)
+			}
 			c, err := a.connect(false)
 			if err != nil {
 				return err
@@ -208,7 +205,7 @@ func (a *app) serverStopCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if n := stopped.GetActiveJobs(); n > 0 {
+			if n := stopped.GetActiveJobs(); n > 0 && len(status.GetServers()) < 2 {
 				a.console.say("unfinished jobs remain (%d): running ops go on, and the rest waits for the next server", n)
 			}
 			return awaitExit(status)

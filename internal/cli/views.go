@@ -19,12 +19,15 @@ type jobView struct {
 	Name      string        `json:"name"`
 	Namespace string        `json:"namespace"`
 	Pool      string        `json:"pool"`
+	Priority  int32         `json:"priority"`
 	State     string        `json:"state"`
 	Reason    string        `json:"reason"`
 	ExitCode  *int32        `json:"exit_code"`
 	Attempts  int32         `json:"attempts"`
 	Retries   int32         `json:"retries"`
 	Node      string        `json:"node"`
+	Sweep     string        `json:"sweep,omitempty"`
+	SweepRow  int32         `json:"sweep_row,omitempty"`
 	Booked    resourcesView `json:"booked"`
 	Errors    []string      `json:"errors,omitempty"`
 	CreatedAt *time.Time    `json:"created_at"`
@@ -46,6 +49,7 @@ type opView struct {
 	Reason      string                `json:"reason"`
 	ExitCode    *int32                `json:"exit_code"`
 	OutOfMemory bool                  `json:"out_of_memory"`
+	DiskFull    bool                  `json:"disk_full"`
 	Restarts    int32                 `json:"restarts"`
 	Image       string                `json:"image,omitempty"`
 	ImageDigest string                `json:"image_digest,omitempty"`
@@ -54,6 +58,8 @@ type opView struct {
 	Reruns      int32                 `json:"reruns,omitempty"`
 	GPUs        []string              `json:"gpus,omitempty"`
 	Endpoints   []endpointView        `json:"endpoints,omitempty"`
+	Published   []publishedView       `json:"published,omitempty"`
+	Secrets     []secretUseView       `json:"secrets,omitempty"`
 	Output      string                `json:"output,omitempty"`
 	Results     map[string]resultView `json:"results,omitempty"`
 	Errors      []string              `json:"errors,omitempty"`
@@ -87,23 +93,27 @@ type eventView struct {
 type resourcesView struct {
 	CPU         float64 `json:"cpu"`
 	MemoryBytes int64   `json:"memory_bytes"`
+	DiskBytes   int64   `json:"disk_bytes,omitempty"`
 	PIDs        int64   `json:"pids,omitempty"`
 }
 
-func newResourcesView(cpuMillis, memory int64) resourcesView {
-	return resourcesView{CPU: float64(cpuMillis) / 1000, MemoryBytes: memory}
+func newResourcesView(cpuMillis, memory, disk int64) resourcesView {
+	return resourcesView{CPU: float64(cpuMillis) / 1000, MemoryBytes: memory, DiskBytes: disk}
 }
 
 func (r resourcesView) String() string {
+	if r.DiskBytes > 0 {
+		return fmt.Sprintf("%g CPUs, %s and %s of disk", r.CPU, formatBytes(r.MemoryBytes), formatBytes(r.DiskBytes))
+	}
 	return fmt.Sprintf("%g CPUs and %s", r.CPU, formatBytes(r.MemoryBytes))
 }
 
 func newJobView(j *berthv1.Job) jobView {
 	return jobView{
-		ID: j.GetId(), Name: j.GetName(), Namespace: j.GetNamespace(), Pool: j.GetPool(),
+		ID: j.GetId(), Name: j.GetName(), Namespace: j.GetNamespace(), Pool: j.GetPool(), Priority: j.GetPriority(),
 		State: stateName(j.GetState()), Reason: j.GetReason(), ExitCode: j.ExitCode,
-		Attempts: j.GetAttempts(), Retries: j.GetRetries(), Node: j.GetNode(), Errors: j.GetErrors(),
-		Booked:    newResourcesView(j.GetBookedCpuMillis(), j.GetBookedMemoryBytes()),
+		Attempts: j.GetAttempts(), Retries: j.GetRetries(), Node: j.GetNode(), Sweep: j.GetSweep(), SweepRow: j.GetSweepRow(), Errors: j.GetErrors(),
+		Booked:    newResourcesView(j.GetBookedCpuMillis(), j.GetBookedMemoryBytes(), j.GetBookedDiskBytes()),
 		CreatedAt: optionalTime(j.GetCreatedAt()), StartedAt: optionalTime(j.GetStartedAt()), EndedAt: optionalTime(j.GetEndedAt()),
 	}
 }
@@ -111,9 +121,10 @@ func newJobView(j *berthv1.Job) jobView {
 func newOpView(op *berthv1.Op) opView {
 	view := opView{
 		ID: op.GetId(), Group: op.GetGroup(), State: stateName(op.GetState()), Ready: op.GetReady(), Reason: op.GetReason(),
-		ExitCode: op.ExitCode, OutOfMemory: op.GetOutOfMemory(), Restarts: op.GetRestarts(),
+		ExitCode: op.ExitCode, OutOfMemory: op.GetOutOfMemory(), DiskFull: op.GetDiskFull(), Restarts: op.GetRestarts(),
 		Image: op.GetImage(), ImageDigest: op.GetImageDigest(), PID: op.GetPid(), Reruns: op.GetReruns(), GPUs: op.GetGpus(), Output: op.GetOutput(),
-		Limits:  newResourcesView(op.GetLimits().GetCpuMillis(), op.GetLimits().GetMemoryBytes()),
+		Limits:    newResourcesView(op.GetLimits().GetCpuMillis(), op.GetLimits().GetMemoryBytes(), op.GetLimits().GetDiskBytes()),
+		Published: newPublishedViews(op.GetPublished()), Secrets: newSecretUseViews(op.GetSecrets()),
 		Results: map[string]resultView{}, Errors: op.GetErrors(), Warnings: op.GetWarnings(),
 		StartedAt: optionalTime(op.GetStartedAt()), EndedAt: optionalTime(op.GetEndedAt()),
 	}
@@ -125,13 +136,27 @@ func newOpView(op *berthv1.Op) opView {
 		view.Endpoints = append(view.Endpoints, newEndpointView(e))
 	}
 	for name, result := range op.GetResults() {
-		r := resultView{Values: []*string{}, Error: result.GetError()}
-		for _, value := range result.GetValues() {
-			r.Values = append(r.Values, value.Text)
-		}
-		view.Results[name] = r
+		view.Results[name] = newResultView(result)
 	}
 	return view
+}
+
+func newResultView(result *berthv1.Result) resultView {
+	view := resultView{Values: []*string{}, Error: result.GetError()}
+	for _, value := range result.GetValues() {
+		view.Values = append(view.Values, value.Text)
+	}
+	return view
+}
+
+func (r resultView) text() string {
+	var values []string
+	for _, value := range r.Values {
+		if value != nil {
+			values = append(values, *value)
+		}
+	}
+	return strings.Join(values, " ")
 }
 
 func newJobDetailView(r *berthv1.GetJobResponse) jobDetailView {
@@ -163,13 +188,7 @@ func (op opView) detail() string {
 		parts = append(parts, fmt.Sprintf("restarts: %d", op.Restarts))
 	}
 	for _, name := range slices.Sorted(maps.Keys(op.Results)) {
-		var values []string
-		for _, value := range op.Results[name].Values {
-			if value != nil {
-				values = append(values, *value)
-			}
-		}
-		text := []rune(strings.Join(values, " "))
+		text := []rune(op.Results[name].text())
 		if len(text) > longestResult {
 			text = append(text[:longestResult], '…')
 		}
@@ -182,7 +201,10 @@ func writeJobDetail(w io.Writer, job jobDetailView) error {
 	rows := [][]string{
 		{"ID:", job.ID}, {"Name:", job.Name}, {"State:", job.State}, {"Reason:", job.Reason}, {"Exit code:", formatCode(job.ExitCode)},
 		{"Attempts:", fmt.Sprintf("%d of %d", job.Attempts, job.Retries+1)}, {"Books:", job.Booked.String()},
-		{"Run time:", formatSpan(job.StartedAt, job.EndedAt)},
+		{"Node:", job.Node}, {"Run time:", formatSpan(job.StartedAt, job.EndedAt)},
+	}
+	if job.Priority != 0 {
+		rows = append(rows, []string{"Priority:", fmt.Sprint(job.Priority)})
 	}
 	seen := map[string]bool{}
 	note := func(label, text string) {
@@ -203,6 +225,7 @@ func writeJobDetail(w io.Writer, job jobDetailView) error {
 			endpoints = append(endpoints, []string{op.ID, fmt.Sprint(e.Port), e.Status, url})
 		}
 		note("GPUs:", strings.Join(op.GPUs, ", "))
+		op.noteTask(job.Node, note)
 		if op.Output != "" {
 			note("Output:", op.ID+" kept "+op.Output+"; `berth job cp` fetches it")
 		}

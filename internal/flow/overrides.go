@@ -25,9 +25,15 @@ type Overrides struct {
 	FailFast, NoInit bool
 	Network          model.NetworkMode
 	Pool             string
+	Placement        Placement
+	// OnLost is "keep", "fence" or empty.
+	OnLost string
 	// Credentials serve the ops that bring none of their own.
 	Credentials []model.Credential
 	Mounts      []model.Mount
+	// Secrets go to every op, and each of Publish to the one that serves its port.
+	Secrets []model.SecretUse
+	Publish []model.PublishedPort
 	// GPUs and VRAM ask for cards outright. They go to the ops that have gpu set,
 	// or to every op if none has.
 	GPUs         int
@@ -39,12 +45,14 @@ type Overrides struct {
 func (c *compiler) settings(file jobspec.Settings, o Overrides) Compiled {
 	c.checkOverrides(o)
 	out := Compiled{
-		Retries: *cmp.Or(o.Retries, &file.Retries),
-		Pool:    cmp.Or(o.Pool, file.Pool),
+		Retries:   *cmp.Or(o.Retries, &file.Retries),
+		Pool:      cmp.Or(o.Pool, file.Pool),
+		Placement: c.placement(file, o.Placement),
 		Plan: model.Plan{
 			Defaults:    model.Defaults{ForcedEnv: merged(o.Env)},
 			Timeout:     cmp.Or(o.Timeout, file.Timeout),
 			FailFast:    o.FailFast || file.FailFast,
+			Fence:       cmp.Or(o.OnLost, file.OnLost) == "fence",
 			Credentials: o.Credentials,
 			Mounts:      c.mounts(o.Mounts),
 		},
@@ -66,6 +74,11 @@ func (c *compiler) checkOverrides(o Overrides) {
 		c.refuse("--memory", fmt.Sprintf("must be from %s to %s, not %s; give a unit, as in 512M",
 			model.FormatBytes(jobspec.MinMemory), model.FormatBytes(jobspec.MaxMemory), model.FormatBytes(o.Limits.Memory)))
 	}
+	if outside(o.Limits.Disk, jobspec.MinDisk, jobspec.MaxDisk) {
+		c.refuse("--disk", fmt.Sprintf("must be from %s to %s, not %s; give a unit, as in 10G",
+			model.FormatBytes(jobspec.MinDisk), model.FormatBytes(jobspec.MaxDisk), model.FormatBytes(o.Limits.Disk)))
+	}
+	c.checkSecrets("--secret", o.Secrets)
 	if outside(o.Limits.PIDs, 1, jobspec.MaxPIDs) {
 		c.refuse("--pids", fmt.Sprintf("must be from 1 to %d, not %d", jobspec.MaxPIDs, o.Limits.PIDs))
 	}
@@ -86,6 +99,9 @@ func (c *compiler) checkOverrides(o Overrides) {
 	}
 	if o.Network != "" && o.Network != NetworkPrivate && o.Network != model.NetworkNone {
 		c.refuse("--network", "must be private or none, not "+quote(string(o.Network)))
+	}
+	if o.OnLost != "" && o.OnLost != "keep" && o.OnLost != "fence" {
+		c.refuse("--on-lost", "must be keep or fence, not "+quote(o.OnLost))
 	}
 	flags := converter{refusals: &c.refusals}
 	flags.env("--env", o.Env)

@@ -11,14 +11,19 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/berth/berth/internal/control/access"
+	"github.com/berth/berth/internal/control/audit"
 	"github.com/berth/berth/internal/control/endpoints"
 	"github.com/berth/berth/internal/model"
 )
 
 const (
+	// apiPrefix starts the path of every method of Berth's own protocol.
+	apiPrefix = "/berth."
 	// headerTimeout also bounds the TLS handshake. Bodies and replies have no limit.
 	headerTimeout = 15 * time.Second
 	idleTimeout   = 2 * time.Minute
@@ -34,18 +39,29 @@ type Endpoints interface {
 
 // Access is what the gateway needs of an access.Service.
 type Access interface {
-	Authenticate(ctx context.Context, bearer string) (model.Token, error)
-	While(ctx context.Context, token model.Token) (context.Context, context.CancelFunc)
+	Authenticate(ctx context.Context, bearer string) (access.Caller, error)
+	While(ctx context.Context, caller access.Caller, role model.Role, namespace string) (context.Context, context.CancelFunc)
 }
 
 // Config is what the gateway serves from.
 type Config struct {
 	Endpoints Endpoints
 	Access    Access
+	// Audit is told who is turned away from private endpoints.
+	Audit *audit.Trail
 	// Domain, in lower case, has the endpoints directly below it.
 	Domain string
 	TLS    *tls.Config
-	Log    *slog.Logger
+	// Link, if set, takes the connections of nodes.
+	Link *Link
+	// API, if set, takes the calls of Berth's own protocol to any name that is no endpoint's.
+	API http.Handler
+	// APITLS, if set, takes the place of TLS for the server's own names, and for all that are not below Domain.
+	// It may ask for a client's certificate, which must not trouble the visitors of endpoints.
+	APITLS *tls.Config
+	// Addresses gives the server's own, as HOST:PORT. APITLS needs it.
+	Addresses func() []string
+	Log       *slog.Logger
 }
 
 // Serve takes a plain TCP listener, and returns nil once the context has ended.
@@ -61,6 +77,12 @@ func Serve(ctx context.Context, listener net.Listener, c Config) error {
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
 		ErrorLog:          log.New(serverLog{c.Log}, "", 0),
+	}
+	if c.APITLS != nil {
+		server.TLSConfig.GetConfigForClient = g.apiHandshake()
+	}
+	if c.Link != nil {
+		c.Link.attach(ctx, server)
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- server.ServeTLS(listener, "", "") }()
@@ -101,9 +123,13 @@ type gateway struct {
 
 func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	status, err := g.lookup(r)
-	var token model.Token
+	if g.API != nil && errors.Is(err, model.ErrNotFound) && strings.HasPrefix(r.URL.Path, apiPrefix) {
+		g.API.ServeHTTP(w, r)
+		return
+	}
+	var caller access.Caller
 	if bearer := takeToken(r.Header); err == nil && status.Private {
-		token, err = g.admit(r.Context(), bearer, status.Namespace)
+		caller, err = g.admit(r, bearer, status.Namespace)
 	}
 	switch {
 	case errors.Is(err, model.ErrNotFound):
@@ -120,11 +146,24 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case status.State != endpoints.Serving:
 		refuse(w, r, state(status.State), status.Reason)
 	case status.Private:
-		valid, release := g.Access.While(r.Context(), token)
+		valid, release := g.Access.While(r.Context(), caller, model.RoleViewer, status.Namespace)
 		defer release()
 		g.proxy.serve(valid, w, r, status)
 	default:
 		g.proxy.serve(r.Context(), w, r, status)
+	}
+}
+
+func (g *gateway) apiHandshake() func(*tls.ClientHelloInfo) (*tls.Config, error) {
+	config := g.APITLS.Clone()
+	config.NextProtos = []string{"h2", "http/1.1"}
+	return func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		name := strings.ToLower(hello.ServerName)
+		own := func(address string) bool { return strings.HasPrefix(strings.ToLower(address), name+":") }
+		if strings.HasSuffix(name, g.suffix) && !slices.ContainsFunc(g.Addresses(), own) {
+			return nil, nil
+		}
+		return config, nil
 	}
 }
 

@@ -50,7 +50,7 @@ func TestNamingAPrivateLayerDoesNotGiveIt(t *testing.T) {
 	s, img := open(t, t.TempDir()), saying("secret")
 	img.Push(t, home.Host+"/app:1", user, password)
 	acquire(t, s, Request{Reference: home.Host + "/app:1", Credentials: login(password)})
-	importImage(t, s, img, local)
+	importImage(t, s, img)
 
 	layer := img.Parts(t).Layers[1].Digest.Hex
 	for reg, credentials := range map[*it.Registry][]model.Credential{home: login(password), elsewhere: nil} {
@@ -72,7 +72,7 @@ func TestPrivateImageLeavesWithItsLastHolder(t *testing.T) {
 	s, ref := open(t, t.TempDir()), reg.Host+"/app:1"
 	saying("secret").Push(t, ref, user, password)
 	private := func(holder string) Request {
-		return Request{Reference: ref, Credentials: login(password), Holder: holder, Private: true}
+		return Request{Reference: ref, Credentials: login(password), User: User{Holder: holder}, Private: true}
 	}
 	acquire(t, s, private("a"))
 	img := acquire(t, s, private("b"))

@@ -19,9 +19,18 @@ type Allocation struct {
 	Orders     []Order `json:"orders,omitempty"`
 	Want       Want    `json:"want,omitempty"`
 	Generation int64   `json:"generation"`
+	// Cause is why Want is not WantRun. Empty means CauseOwner.
+	Cause Cause `json:"cause,omitempty"`
+	// Restored is set if the record came from a backup, and the node may have gone further
+	// since. Generation and Status.Sequence then go on from this number, which is beyond any
+	// that they can have reached.
+	Restored int64 `json:"restored,omitempty"`
 
 	Status Status `json:"status,omitzero"`
 }
+
+// StoppedByOwner reports whether the allocation's owner has asked for its end.
+func (a *Allocation) StoppedByOwner() bool { return a.Want != WantRun && a.Cause == "" }
 
 // Want is the desired state of an allocation. It only rises.
 type Want int

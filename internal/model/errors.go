@@ -9,6 +9,12 @@ var (
 	ErrInvalid = errors.New("invalid")
 	// ErrConflict is a request that the present state does not allow.
 	ErrConflict = errors.New("conflict")
+	// ErrDenied is a request that its caller has no right to make.
+	ErrDenied = errors.New("denied")
+	// ErrDiskFull turns new work away until there is room again.
+	ErrDiskFull = errors.New("disk full")
+	// ErrExpired is a revision from which no watch can resume.
+	ErrExpired = errors.New("expired")
 	// ErrUnavailable is worth a retry.
 	ErrUnavailable = errors.New("unavailable")
 )

@@ -1,9 +1,6 @@
 package model
 
-import (
-	"slices"
-	"time"
-)
+import "time"
 
 // The namespace and the pool that work belongs to unless it names others.
 const (
@@ -27,6 +24,11 @@ const (
 	JobTimedOut   JobPhase = "timed-out"
 )
 
+// JobPhases returns all phases.
+func JobPhases() []JobPhase {
+	return []JobPhase{JobAwaiting, JobQueued, JobRunning, JobDelivering, JobSucceeded, JobFailed, JobStopped, JobTimedOut}
+}
+
 // Ended reports whether the phase is final.
 func (p JobPhase) Ended() bool {
 	return p == JobSucceeded || p == JobFailed || p == JobStopped || p == JobTimedOut
@@ -43,12 +45,19 @@ const (
 type Job struct {
 	ID        string `json:"id"`
 	Namespace string `json:"namespace"`
+	// Trusted says that a platform admin submitted it, so it needs no grants.
+	Trusted bool `json:"trusted,omitempty"`
 	// Name is a label for people. It need not be unique.
 	Name    string `json:"name,omitempty"`
 	Demand  Demand `json:"demand"`
 	Retries int    `json:"retries,omitempty"`
+	// Priority orders the queued jobs of a namespace, highest first.
+	Priority int `json:"priority,omitempty"`
 	// QueueTimeout, unless zero, bounds each wait for a node or a definition.
 	QueueTimeout time.Duration `json:"queueTimeout,omitempty"`
+	// Secrets are the ids of those that the plan uses, which stay until the job has ended.
+	Secrets []string `json:"secrets,omitempty"`
+	Sweep   SweepRow `json:"sweep,omitzero"`
 	// Send and Receive are the modes of the plan's Logistics.
 	Send    TransferMode `json:"send,omitempty"`
 	Receive TransferMode `json:"receive,omitempty"`
@@ -59,7 +68,8 @@ type Job struct {
 	// Verdict is the phase in which a job that is delivering will end.
 	Verdict JobPhase   `json:"verdict,omitempty"`
 	Errors  []JobError `json:"errors,omitempty"`
-	// Reason says in words why the job waits or ended as it did.
+	// Reason says in words why the job waits or ended as it did. That of a queued job
+	// is worked out when it is read.
 	Reason string `json:"reason,omitempty"`
 	// Cause is set if the job, or its last attempt, was ended early.
 	Cause    Cause `json:"cause,omitempty"`
@@ -88,13 +98,15 @@ type Demand struct {
 	// Capabilities must all be among the node's.
 	Capabilities []Capability `json:"capabilities,omitempty"`
 	GPU          *GPUDemand   `json:"gpu,omitempty"`
-}
-
-// Equal reports whether two demands ask for the same.
-func (d Demand) Equal(o Demand) bool {
-	sameGPUs := d.GPU == o.GPU ||
-		d.GPU != nil && o.GPU != nil && d.GPU.Count == o.GPU.Count && d.GPU.VRAM == o.GPU.VRAM && slices.Equal(d.GPU.CUDA, o.GPU.CUDA)
-	return sameGPUs && d.Pool == o.Pool && d.Resources == o.Resources && slices.Equal(d.Capabilities, o.Capabilities)
+	// HostPorts are TCP ports of the node, in order, which no two allocations share.
+	HostPorts []uint16 `json:"hostPorts,omitempty"`
+	// Selector has labels that the node must have, and Node, if set, is its name.
+	Selector map[string]string `json:"selector,omitempty"`
+	Node     string            `json:"node,omitempty"`
+	// Volumes are the named ones, in order. The node must be their home, or becomes it.
+	Volumes []string `json:"volumes,omitempty"`
+	// Image is the canonical name of one that the node had better hold already.
+	Image string `json:"image,omitempty"`
 }
 
 // Why is the job's Reason, with what it waits for while it delivers its result.

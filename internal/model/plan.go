@@ -17,6 +17,9 @@ type Plan struct {
 	Timeout time.Duration `json:"timeout,omitempty"`
 	// FailFast ends the plan at its first failed task.
 	FailFast bool `json:"failFast,omitempty"`
+	// Fence kills the tasks when their node has been out of touch for so long that
+	// the server may give it up.
+	Fence bool `json:"fence,omitempty"`
 	// Credentials serve the tasks that bring none of their own.
 	Credentials []Credential `json:"credentials,omitempty"`
 	Mounts      []Mount      `json:"mounts,omitempty"`
@@ -25,10 +28,16 @@ type Plan struct {
 	// Requires lists capabilities that the plan needs beyond those of its limits.
 	Requires []Capability `json:"requires,omitempty"`
 
+	// SecretValues are what the tasks' Secrets stand for, by id. Only the copy of the
+	// plan that goes to its node has them.
+	SecretValues map[string]SecretValues `json:"secretValues,omitempty"`
+
 	// EndpointKey makes the names of private endpoints unguessable.
 	EndpointKey Secret `json:"endpointKey,omitempty"`
 	// Ingress is the server's present one, set when the plan is read.
 	Ingress Ingress `json:"-"`
+	// Imports are those that its tasks may name, set when a node reads the plan.
+	Imports []Import `json:"-"`
 
 	Logistics Logistics `json:"logistics,omitzero"`
 	// Definition is the file that the plan was compiled from, if any.
@@ -78,6 +87,9 @@ type Task struct {
 	NoInit   bool     `json:"noInit,omitempty"`
 	UsesGPU  bool     `json:"usesGPU,omitempty"`
 	Exposure Exposure `json:"exposure,omitzero"`
+
+	Secrets   []SecretUse     `json:"secrets,omitempty"`
+	Published []PublishedPort `json:"published,omitempty"`
 }
 
 // An Action is what a task does: it runs a container or creates a volume.

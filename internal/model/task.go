@@ -43,6 +43,12 @@ const (
 	CauseOrder Cause = "order"
 	// CauseNodeDown is a restart of the machine under the work.
 	CauseNodeDown Cause = "node-down"
+	// CauseLost is the server's giving a node up, or the end of a fenced task's lease.
+	CauseLost Cause = "lost"
+	// CauseDrain is the deadline of a node's drain.
+	CauseDrain Cause = "drain"
+	// CauseRestore is a restore from a backup, which left unknown what became of the work.
+	CauseRestore Cause = "restore"
 )
 
 // EndsPlan reports whether the cause concerns a whole plan and not single tasks.
@@ -76,6 +82,7 @@ type TaskState struct {
 	// ExitCode is meaningful once the task has ended.
 	ExitCode    int  `json:"exitCode,omitempty"`
 	OutOfMemory bool `json:"outOfMemory,omitempty"`
+	DiskFull    bool `json:"diskFull,omitempty"`
 	Restarts    int  `json:"restarts,omitempty"`
 
 	Image       string `json:"image,omitempty"`

@@ -6,17 +6,28 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"strings"
 	"time"
 
 	"github.com/berth/berth/internal/model"
 )
 
-// Live returns all nodes, the jobs that have not ended, oldest first, and the
+// Live returns all nodes, namespaces and join tokens, the jobs that have not ended, oldest first, and the
 // allocations that are not released.
 func (s *Store) Live(ctx context.Context) (live model.Changes, err error) {
 	if live.Nodes, err = records[model.Node](ctx, s, `SELECT record FROM nodes`); err != nil {
+		return live, err
+	}
+	if live.Namespaces, err = records[model.Namespace](ctx, s, `SELECT record FROM namespaces`); err != nil {
+		return live, err
+	}
+	if live.Secrets, err = s.liveSecrets(ctx); err != nil {
+		return live, err
+	}
+	if err = s.readScheduling(ctx, &live); err != nil {
+		return live, err
+	}
+	if live.JoinTokens, err = records[model.JoinToken](ctx, s, `SELECT record FROM join_tokens`); err != nil {
 		return live, err
 	}
 	if live.Jobs, err = records[model.Job](ctx, s, `SELECT record FROM jobs WHERE NOT ended ORDER BY created`); err != nil {
@@ -31,24 +42,11 @@ func (s *Store) Job(ctx context.Context, id string) (model.Job, error) {
 	return only(records[model.Job](ctx, s, `SELECT record FROM jobs WHERE sort_key = $1`, model.SortKey(id)))
 }
 
-// JobsByPrefix returns up to limit jobs whose ids start with prefix.
-func (s *Store) JobsByPrefix(ctx context.Context, prefix string, limit int) ([]model.Job, error) {
-	return records[model.Job](ctx, s, `SELECT record FROM jobs WHERE substr(id, 1, $1) = $2 LIMIT $3`, len(prefix), prefix, limit)
-}
-
-// A JobCursor is a place in the list of jobs. The zero value is its start.
-type JobCursor struct {
-	Created int64 // Unix nanoseconds
-	ID      string
-}
-
-// Jobs returns up to limit of the jobs that follow the cursor, newest first.
-func (s *Store) Jobs(ctx context.Context, after JobCursor, limit int) ([]model.Job, error) {
-	if after.ID == "" {
-		after.Created = math.MaxInt64
-	}
-	return records[model.Job](ctx, s, `SELECT record FROM jobs WHERE (created, sort_key) < ($1, $2)
-		ORDER BY created DESC, sort_key DESC LIMIT $3`, after.Created, model.SortKey(after.ID), limit)
+// JobsByPrefix returns up to limit jobs whose ids start with prefix, from one
+// namespace or, if that is empty, from all.
+func (s *Store) JobsByPrefix(ctx context.Context, namespace, prefix string, limit int) ([]model.Job, error) {
+	return records[model.Job](ctx, s, `SELECT record FROM jobs WHERE substr(id, 1, $1) = $2 AND (namespace = $3 OR $3 = '') LIMIT $4`,
+		len(prefix), prefix, namespace, limit)
 }
 
 // Allocation returns an allocation, or model.ErrNotFound.
@@ -71,16 +69,6 @@ func (s *Store) Route(ctx context.Context, endpoint string) (model.Route, error)
 // Pool returns a pool that has been stored, or model.ErrNotFound.
 func (s *Store) Pool(ctx context.Context, name string) (model.Pool, error) {
 	return unsealed[model.Pool](ctx, s, "pool/"+name, `SELECT sealed FROM pools WHERE name = $1`, name)
-}
-
-// Token returns a token's record, or model.ErrNotFound.
-func (s *Store) Token(ctx context.Context, id string) (model.Token, error) {
-	return only(records[model.Token](ctx, s, `SELECT record FROM tokens WHERE id = $1`, id))
-}
-
-// Tokens returns the records of all tokens.
-func (s *Store) Tokens(ctx context.Context) ([]model.Token, error) {
-	return records[model.Token](ctx, s, `SELECT record FROM tokens ORDER BY id`)
 }
 
 // Tasks returns the tasks of an allocation that changed after a revision, and
@@ -118,8 +106,8 @@ func records[T any](ctx context.Context, s *Store, statement string, args ...any
 }
 
 // unsealed reads one record that was sealed under a label.
-func unsealed[T any](ctx context.Context, s *Store, label, statement, key string) (record T, err error) {
-	sealed, err := only(query(ctx, s, func(rows *sql.Rows, sealed *[]byte) error { return rows.Scan(sealed) }, statement, key))
+func unsealed[T any](ctx context.Context, s *Store, label, statement string, args ...any) (record T, err error) {
+	sealed, err := only(query(ctx, s, func(rows *sql.Rows, sealed *[]byte) error { return rows.Scan(sealed) }, statement, args...))
 	if err != nil {
 		return record, err
 	}
@@ -133,23 +121,46 @@ func unsealed[T any](ctx context.Context, s *Store, label, statement, key string
 	return record, nil
 }
 
-func query[T any](ctx context.Context, s *Store, scan func(*sql.Rows, *T) error, statement string, args ...any) ([]T, error) {
+func query[T any](ctx context.Context, s *Store, scan func(*sql.Rows, *T) error, statement string, args ...any) (all []T, err error) {
+	cleanText(args)
+	attempt := func(ctx context.Context) error {
+		rows, err := s.rows(ctx, statement, args)
+		if err == nil {
+			all, err = scanAll(rows, scan)
+		}
+		return err
+	}
 	// These reads are short, and an interrupted one would cost its connection.
-	rows, err := s.reader.QueryContext(context.WithoutCancel(ctx), statement, args...)
+	if s.lease != nil {
+		err = s.lease.persist(attempt)
+	} else {
+		err = attempt(context.WithoutCancel(ctx))
+	}
 	if err != nil {
 		return nil, fmt.Errorf("read the store: %w", err)
 	}
+	return all, nil
+}
+
+func (s *Store) rows(ctx context.Context, statement string, args []any) (*sql.Rows, error) {
+	if s.postgres != nil {
+		return s.reader.QueryContext(ctx, statement, args...)
+	}
+	ready, err := s.reads.get(ctx, s.reader, statement)
+	if err != nil {
+		return nil, err
+	}
+	return ready.QueryContext(ctx, args...)
+}
+
+func scanAll[T any](rows *sql.Rows, scan func(*sql.Rows, *T) error) (all []T, err error) {
 	defer rows.Close()
-	var all []T
 	for err == nil && rows.Next() {
 		var row T
 		err = scan(rows, &row)
 		all = append(all, row)
 	}
-	if err := errors.Join(err, rows.Err()); err != nil {
-		return nil, fmt.Errorf("read the store: %w", err)
-	}
-	return all, nil
+	return all, errors.Join(err, rows.Err())
 }
 
 func only[T any](all []T, err error) (T, error) {

@@ -31,7 +31,7 @@ func TestJobCommandsTakeAShortenedID(t *testing.T) {
 	b.do("job", "wait", id).exits(125)
 	b.must("job", "rm", "--force", b.detach("echo output; sleep 900"))
 	equal(t, "jobs after rm", len(b.jobs()), 0)
-	equal(t, "bytes of logs after rm", b.diskUse("server/logs"), 0)
+	equal(t, "bytes of logs after rm", b.diskUse("server/blobs/logs"), 0)
 }
 
 func TestAmbiguousIDIsRefused(t *testing.T) {
@@ -52,7 +52,7 @@ func TestJobsThatDoNotFitWaitTheirTurn(t *testing.T) {
 	b := newBerthWith(t, setup{settings: "memory: 256M"})
 	first := b.awaitRunning(b.detach(gate, "--memory", "200M"), 0)
 	second := b.start(shell("echo second; "+gate, "--memory", "200M")...)
-	second.await("is queued: waiting for other jobs to end: 200 MiB of memory asked")
+	second.await("is queued: 1 node: it has too little memory (200 MiB asked, 56 free)")
 	waiting := b.latest()
 	equal(t, "flow while queued", b.result(waiting.ID).Status, "init")
 	third := b.detach("true", "--memory", "100M")
@@ -70,7 +70,7 @@ func TestJobTooLargeForTheMachineSaysSoAndBlocksNoOther(t *testing.T) {
 	t.Parallel()
 	b := newBerthWith(t, setup{settings: "memory: 1G"})
 	id := b.detach("true", "--memory", "999G")
-	contains(t, "reason", b.job(id).Reason, "no node is large enough", "999 GiB of memory", "1 GiB")
+	contains(t, "reason", b.job(id).Reason, "no node is large enough", "999 GiB asked, 1 in all")
 	b.sh("true").exits(0)
 	b.must("job", "stop", id)
 	b.do("job", "wait", id).exits(130)

@@ -327,9 +327,13 @@ type SubmitJobRequest struct {
 	Name    string      `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	Options *JobOptions `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
 	// For the images of ops that bring no credentials of their own.
-	Credentials   []*RegistryCredential `protobuf:"bytes,5,rep,name=credentials,proto3" json:"credentials,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Credentials []*RegistryCredential `protobuf:"bytes,5,rep,name=credentials,proto3" json:"credentials,omitempty"`
+	// Up to 200 printable ASCII characters. For a week after a request with this key has
+	// succeeded in the namespace, a repeat gets the same answer and creates nothing, and
+	// any other request with the key gets FAILED_PRECONDITION. The credentials may differ.
+	IdempotencyKey string `protobuf:"bytes,15,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *SubmitJobRequest) Reset() {
@@ -406,6 +410,13 @@ func (x *SubmitJobRequest) GetCredentials() []*RegistryCredential {
 		return x.Credentials
 	}
 	return nil
+}
+
+func (x *SubmitJobRequest) GetIdempotencyKey() string {
+	if x != nil {
+		return x.IdempotencyKey
+	}
+	return ""
 }
 
 type isSubmitJobRequest_Source interface {
@@ -534,7 +545,22 @@ type JobOptions struct {
 	Gpus      int32 `protobuf:"varint,11,opt,name=gpus,proto3" json:"gpus,omitempty"`
 	VramBytes int64 `protobuf:"varint,12,opt,name=vram_bytes,json=vramBytes,proto3" json:"vram_bytes,omitempty"`
 	// Bounds each wait for a node.
-	QueueTimeout  *durationpb.Duration `protobuf:"bytes,13,opt,name=queue_timeout,json=queueTimeout,proto3" json:"queue_timeout,omitempty"`
+	QueueTimeout *durationpb.Duration `protobuf:"bytes,13,opt,name=queue_timeout,json=queueTimeout,proto3" json:"queue_timeout,omitempty"`
+	// What the tasks do when their node is cut off from the server: "keep" running, or
+	// with "fence" be killed before the job can be retried elsewhere.
+	OnLost string `protobuf:"bytes,14,opt,name=on_lost,json=onLost,proto3" json:"on_lost,omitempty"`
+	// For every op.
+	Secrets []*SecretUse `protobuf:"bytes,15,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// Each is for the job's only container, or else the only op that exposes its port.
+	Publish []*PublishedPort `protobuf:"bytes,16,rep,name=publish,proto3" json:"publish,omitempty"`
+	// From -100 to 100. Of a namespace's queued jobs, the highest starts first.
+	Priority *int32 `protobuf:"varint,17,opt,name=priority,proto3,oneof" json:"priority,omitempty"`
+	// Labels that the node must have. They add to the definition's.
+	Selector map[string]string `protobuf:"bytes,18,rep,name=selector,proto3" json:"selector,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The only node to run on.
+	Node string `protobuf:"bytes,19,opt,name=node,proto3" json:"node,omitempty"`
+	// Gives FAILED_PRECONDITION, and makes no job, if the job cannot start at once.
+	NoQueue       bool `protobuf:"varint,20,opt,name=no_queue,json=noQueue,proto3" json:"no_queue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -660,6 +686,117 @@ func (x *JobOptions) GetQueueTimeout() *durationpb.Duration {
 	return nil
 }
 
+func (x *JobOptions) GetOnLost() string {
+	if x != nil {
+		return x.OnLost
+	}
+	return ""
+}
+
+func (x *JobOptions) GetSecrets() []*SecretUse {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+func (x *JobOptions) GetPublish() []*PublishedPort {
+	if x != nil {
+		return x.Publish
+	}
+	return nil
+}
+
+func (x *JobOptions) GetPriority() int32 {
+	if x != nil && x.Priority != nil {
+		return *x.Priority
+	}
+	return 0
+}
+
+func (x *JobOptions) GetSelector() map[string]string {
+	if x != nil {
+		return x.Selector
+	}
+	return nil
+}
+
+func (x *JobOptions) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *JobOptions) GetNoQueue() bool {
+	if x != nil {
+		return x.NoQueue
+	}
+	return false
+}
+
+// A PublishedPort leads from a TCP port of the job's node to one of an op.
+type PublishedPort struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An IP address of the node. Empty for all of them.
+	Address       string `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	HostPort      uint32 `protobuf:"varint,2,opt,name=host_port,json=hostPort,proto3" json:"host_port,omitempty"`
+	Port          uint32 `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PublishedPort) Reset() {
+	*x = PublishedPort{}
+	mi := &file_berth_v1_job_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PublishedPort) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PublishedPort) ProtoMessage() {}
+
+func (x *PublishedPort) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PublishedPort.ProtoReflect.Descriptor instead.
+func (*PublishedPort) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *PublishedPort) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *PublishedPort) GetHostPort() uint32 {
+	if x != nil {
+		return x.HostPort
+	}
+	return 0
+}
+
+func (x *PublishedPort) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
 type Mount struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Absolute, in the container.
@@ -678,7 +815,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_berth_v1_job_proto_msgTypes[3]
+	mi := &file_berth_v1_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -690,7 +827,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[3]
+	mi := &file_berth_v1_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -703,7 +840,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Mount) GetPath() string {
@@ -797,17 +934,19 @@ func (*Mount_Cache) isMount_Source() {}
 
 // Zero means no limit.
 type Limits struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	CpuMillis     int64                  `protobuf:"varint,1,opt,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
-	MemoryBytes   int64                  `protobuf:"varint,2,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
-	Pids          int64                  `protobuf:"varint,3,opt,name=pids,proto3" json:"pids,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	CpuMillis   int64                  `protobuf:"varint,1,opt,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
+	MemoryBytes int64                  `protobuf:"varint,2,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	Pids        int64                  `protobuf:"varint,3,opt,name=pids,proto3" json:"pids,omitempty"`
+	// What an op writes to its root file system.
+	DiskBytes     int64 `protobuf:"varint,4,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_berth_v1_job_proto_msgTypes[4]
+	mi := &file_berth_v1_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -819,7 +958,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[4]
+	mi := &file_berth_v1_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -832,7 +971,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Limits) GetCpuMillis() int64 {
@@ -856,6 +995,13 @@ func (x *Limits) GetPids() int64 {
 	return 0
 }
 
+func (x *Limits) GetDiskBytes() int64 {
+	if x != nil {
+		return x.DiskBytes
+	}
+	return 0
+}
+
 type SubmitJobResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -866,7 +1012,7 @@ type SubmitJobResponse struct {
 
 func (x *SubmitJobResponse) Reset() {
 	*x = SubmitJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[5]
+	mi := &file_berth_v1_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -878,7 +1024,7 @@ func (x *SubmitJobResponse) String() string {
 func (*SubmitJobResponse) ProtoMessage() {}
 
 func (x *SubmitJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[5]
+	mi := &file_berth_v1_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -891,7 +1037,7 @@ func (x *SubmitJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitJobResponse.ProtoReflect.Descriptor instead.
 func (*SubmitJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SubmitJobResponse) GetId() string {
@@ -904,6 +1050,207 @@ func (x *SubmitJobResponse) GetId() string {
 func (x *SubmitJobResponse) GetWarnings() []string {
 	if x != nil {
 		return x.Warnings
+	}
+	return nil
+}
+
+type DryRunJobRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Submission    *SubmitJobRequest      `protobuf:"bytes,1,opt,name=submission,proto3" json:"submission,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DryRunJobRequest) Reset() {
+	*x = DryRunJobRequest{}
+	mi := &file_berth_v1_job_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DryRunJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DryRunJobRequest) ProtoMessage() {}
+
+func (x *DryRunJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DryRunJobRequest.ProtoReflect.Descriptor instead.
+func (*DryRunJobRequest) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *DryRunJobRequest) GetSubmission() *SubmitJobRequest {
+	if x != nil {
+		return x.Submission
+	}
+	return nil
+}
+
+type DryRunJobResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It has no id and no state.
+	Job           *Job         `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Explanation   *Explanation `protobuf:"bytes,2,opt,name=explanation,proto3" json:"explanation,omitempty"`
+	Warnings      []string     `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DryRunJobResponse) Reset() {
+	*x = DryRunJobResponse{}
+	mi := &file_berth_v1_job_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DryRunJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DryRunJobResponse) ProtoMessage() {}
+
+func (x *DryRunJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DryRunJobResponse.ProtoReflect.Descriptor instead.
+func (*DryRunJobResponse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *DryRunJobResponse) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *DryRunJobResponse) GetExplanation() *Explanation {
+	if x != nil {
+		return x.Explanation
+	}
+	return nil
+}
+
+func (x *DryRunJobResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+type ExplainJobRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainJobRequest) Reset() {
+	*x = ExplainJobRequest{}
+	mi := &file_berth_v1_job_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainJobRequest) ProtoMessage() {}
+
+func (x *ExplainJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainJobRequest.ProtoReflect.Descriptor instead.
+func (*ExplainJobRequest) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ExplainJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type ExplainJobResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           *Job                   `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Explanation   *Explanation           `protobuf:"bytes,2,opt,name=explanation,proto3" json:"explanation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainJobResponse) Reset() {
+	*x = ExplainJobResponse{}
+	mi := &file_berth_v1_job_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainJobResponse) ProtoMessage() {}
+
+func (x *ExplainJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainJobResponse.ProtoReflect.Descriptor instead.
+func (*ExplainJobResponse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ExplainJobResponse) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *ExplainJobResponse) GetExplanation() *Explanation {
+	if x != nil {
+		return x.Explanation
 	}
 	return nil
 }
@@ -930,14 +1277,19 @@ type Job struct {
 	StartedAt         *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
 	EndedAt           *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
 	// Failures outside the ops, such as of the job's logistics.
-	Errors        []string `protobuf:"bytes,16,rep,name=errors,proto3" json:"errors,omitempty"`
+	Errors          []string `protobuf:"bytes,16,rep,name=errors,proto3" json:"errors,omitempty"`
+	BookedDiskBytes int64    `protobuf:"varint,17,opt,name=booked_disk_bytes,json=bookedDiskBytes,proto3" json:"booked_disk_bytes,omitempty"`
+	Priority        int32    `protobuf:"varint,18,opt,name=priority,proto3" json:"priority,omitempty"`
+	// Set for a job of a sweep. Rows count from 1.
+	Sweep         string `protobuf:"bytes,25,opt,name=sweep,proto3" json:"sweep,omitempty"`
+	SweepRow      int32  `protobuf:"varint,26,opt,name=sweep_row,json=sweepRow,proto3" json:"sweep_row,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_berth_v1_job_proto_msgTypes[6]
+	mi := &file_berth_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -949,7 +1301,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[6]
+	mi := &file_berth_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -962,7 +1314,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Job) GetId() string {
@@ -1077,6 +1429,34 @@ func (x *Job) GetErrors() []string {
 	return nil
 }
 
+func (x *Job) GetBookedDiskBytes() int64 {
+	if x != nil {
+		return x.BookedDiskBytes
+	}
+	return 0
+}
+
+func (x *Job) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *Job) GetSweep() string {
+	if x != nil {
+		return x.Sweep
+	}
+	return ""
+}
+
+func (x *Job) GetSweepRow() int32 {
+	if x != nil {
+		return x.SweepRow
+	}
+	return 0
+}
+
 // An Op is one step of the job's latest attempt.
 type Op struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1111,14 +1491,19 @@ type Op struct {
 	// How many times an order has had it start anew.
 	Reruns int32 `protobuf:"varint,23,opt,name=reruns,proto3" json:"reruns,omitempty"`
 	// The CDI names of its cards.
-	Gpus          []string `protobuf:"bytes,24,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	Gpus      []string         `protobuf:"bytes,24,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	Published []*PublishedPort `protobuf:"bytes,25,rep,name=published,proto3" json:"published,omitempty"`
+	// One for each variable, file and registry credential that it gets.
+	Secrets []*SecretUse `protobuf:"bytes,26,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// It reached its disk limit.
+	DiskFull      bool `protobuf:"varint,27,opt,name=disk_full,json=diskFull,proto3" json:"disk_full,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Op) Reset() {
 	*x = Op{}
-	mi := &file_berth_v1_job_proto_msgTypes[7]
+	mi := &file_berth_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1130,7 +1515,7 @@ func (x *Op) String() string {
 func (*Op) ProtoMessage() {}
 
 func (x *Op) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[7]
+	mi := &file_berth_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1143,7 +1528,7 @@ func (x *Op) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Op.ProtoReflect.Descriptor instead.
 func (*Op) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Op) GetIndex() int32 {
@@ -1314,6 +1699,27 @@ func (x *Op) GetGpus() []string {
 	return nil
 }
 
+func (x *Op) GetPublished() []*PublishedPort {
+	if x != nil {
+		return x.Published
+	}
+	return nil
+}
+
+func (x *Op) GetSecrets() []*SecretUse {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+func (x *Op) GetDiskFull() bool {
+	if x != nil {
+		return x.DiskFull
+	}
+	return false
+}
+
 // An Endpoint is one exposed port.
 type Endpoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1331,7 +1737,7 @@ type Endpoint struct {
 
 func (x *Endpoint) Reset() {
 	*x = Endpoint{}
-	mi := &file_berth_v1_job_proto_msgTypes[8]
+	mi := &file_berth_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1343,7 +1749,7 @@ func (x *Endpoint) String() string {
 func (*Endpoint) ProtoMessage() {}
 
 func (x *Endpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[8]
+	mi := &file_berth_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1356,7 +1762,7 @@ func (x *Endpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
 func (*Endpoint) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Endpoint) GetPort() uint32 {
@@ -1406,7 +1812,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_berth_v1_job_proto_msgTypes[9]
+	mi := &file_berth_v1_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1418,7 +1824,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[9]
+	mi := &file_berth_v1_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1431,7 +1837,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Result) GetValues() []*ResultValue {
@@ -1458,7 +1864,7 @@ type ResultValue struct {
 
 func (x *ResultValue) Reset() {
 	*x = ResultValue{}
-	mi := &file_berth_v1_job_proto_msgTypes[10]
+	mi := &file_berth_v1_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1470,7 +1876,7 @@ func (x *ResultValue) String() string {
 func (*ResultValue) ProtoMessage() {}
 
 func (x *ResultValue) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[10]
+	mi := &file_berth_v1_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1483,7 +1889,7 @@ func (x *ResultValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResultValue.ProtoReflect.Descriptor instead.
 func (*ResultValue) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ResultValue) GetText() string {
@@ -1503,7 +1909,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_berth_v1_job_proto_msgTypes[11]
+	mi := &file_berth_v1_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1515,7 +1921,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[11]
+	mi := &file_berth_v1_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1528,7 +1934,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -1554,7 +1960,7 @@ type GetJobRequest struct {
 
 func (x *GetJobRequest) Reset() {
 	*x = GetJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[12]
+	mi := &file_berth_v1_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1566,7 +1972,7 @@ func (x *GetJobRequest) String() string {
 func (*GetJobRequest) ProtoMessage() {}
 
 func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[12]
+	mi := &file_berth_v1_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1579,7 +1985,7 @@ func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobRequest.ProtoReflect.Descriptor instead.
 func (*GetJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetJobRequest) GetId() string {
@@ -1600,7 +2006,7 @@ type GetJobResponse struct {
 
 func (x *GetJobResponse) Reset() {
 	*x = GetJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[13]
+	mi := &file_berth_v1_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1612,7 +2018,7 @@ func (x *GetJobResponse) String() string {
 func (*GetJobResponse) ProtoMessage() {}
 
 func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[13]
+	mi := &file_berth_v1_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1625,7 +2031,7 @@ func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobResponse.ProtoReflect.Descriptor instead.
 func (*GetJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GetJobResponse) GetJob() *Job {
@@ -1652,15 +2058,18 @@ func (x *GetJobResponse) GetEvents() []*Event {
 type ListJobsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// At most 1,000, which is also the default.
-	PageSize      int32  `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageSize  int32  `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// If set, only the jobs in one of these states, and only those with this name.
+	States        []JobState `protobuf:"varint,3,rep,packed,name=states,proto3,enum=berth.v1.JobState" json:"states,omitempty"`
+	Name          string     `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[14]
+	mi := &file_berth_v1_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1672,7 +2081,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[14]
+	mi := &file_berth_v1_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1685,7 +2094,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListJobsRequest) GetPageSize() int32 {
@@ -1702,18 +2111,34 @@ func (x *ListJobsRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListJobsRequest) GetStates() []JobState {
+	if x != nil {
+		return x.States
+	}
+	return nil
+}
+
+func (x *ListJobsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 type ListJobsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Jobs  []*Job                 `protobuf:"bytes,1,rep,name=jobs,proto3" json:"jobs,omitempty"`
-	// Empty after the last page.
+	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// The same on all pages. A watch from it has whatever they lack.
+	Revision      int64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[15]
+	mi := &file_berth_v1_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1725,7 +2150,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[15]
+	mi := &file_berth_v1_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1738,7 +2163,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -1755,16 +2180,178 @@ func (x *ListJobsResponse) GetNextPageToken() string {
 	return ""
 }
 
+func (x *ListJobsResponse) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+type WatchJobsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// That of a list, or of a message of an earlier watch. From zero, every job is sent.
+	Revision      int64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchJobsRequest) Reset() {
+	*x = WatchJobsRequest{}
+	mi := &file_berth_v1_job_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchJobsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchJobsRequest) ProtoMessage() {}
+
+func (x *WatchJobsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchJobsRequest.ProtoReflect.Descriptor instead.
+func (*WatchJobsRequest) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *WatchJobsRequest) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+type WatchJobsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first.
+	Changes []*JobChange `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
+	// Where to resume. A change may then come again.
+	Revision      int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchJobsResponse) Reset() {
+	*x = WatchJobsResponse{}
+	mi := &file_berth_v1_job_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchJobsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchJobsResponse) ProtoMessage() {}
+
+func (x *WatchJobsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchJobsResponse.ProtoReflect.Descriptor instead.
+func (*WatchJobsResponse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *WatchJobsResponse) GetChanges() []*JobChange {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *WatchJobsResponse) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+type JobChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As it is now, or as it was when it was deleted.
+	Job           *Job `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Deleted       bool `protobuf:"varint,2,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JobChange) Reset() {
+	*x = JobChange{}
+	mi := &file_berth_v1_job_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JobChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JobChange) ProtoMessage() {}
+
+func (x *JobChange) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_job_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JobChange.ProtoReflect.Descriptor instead.
+func (*JobChange) Descriptor() ([]byte, []int) {
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *JobChange) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *JobChange) GetDeleted() bool {
+	if x != nil {
+		return x.Deleted
+	}
+	return false
+}
+
 type WatchJobRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// That of a message of an earlier watch of the job. The first message may then leave
+	// out the ops that have not changed since.
+	Revision      int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchJobRequest) Reset() {
 	*x = WatchJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[16]
+	mi := &file_berth_v1_job_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1776,7 +2363,7 @@ func (x *WatchJobRequest) String() string {
 func (*WatchJobRequest) ProtoMessage() {}
 
 func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[16]
+	mi := &file_berth_v1_job_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1789,7 +2376,7 @@ func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{16}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *WatchJobRequest) GetId() string {
@@ -1799,18 +2386,27 @@ func (x *WatchJobRequest) GetId() string {
 	return ""
 }
 
+func (x *WatchJobRequest) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
 type WatchJobResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   *Job                   `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
 	// All ops in the first message of each attempt, and then those that changed.
-	Ops           []*Op `protobuf:"bytes,2,rep,name=ops,proto3" json:"ops,omitempty"`
+	Ops []*Op `protobuf:"bytes,2,rep,name=ops,proto3" json:"ops,omitempty"`
+	// Where to resume.
+	Revision      int64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchJobResponse) Reset() {
 	*x = WatchJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[17]
+	mi := &file_berth_v1_job_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1822,7 +2418,7 @@ func (x *WatchJobResponse) String() string {
 func (*WatchJobResponse) ProtoMessage() {}
 
 func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[17]
+	mi := &file_berth_v1_job_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1835,7 +2431,7 @@ func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobResponse.ProtoReflect.Descriptor instead.
 func (*WatchJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{17}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *WatchJobResponse) GetJob() *Job {
@@ -1852,6 +2448,13 @@ func (x *WatchJobResponse) GetOps() []*Op {
 	return nil
 }
 
+func (x *WatchJobResponse) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
 type StopJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1863,7 +2466,7 @@ type StopJobRequest struct {
 
 func (x *StopJobRequest) Reset() {
 	*x = StopJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[18]
+	mi := &file_berth_v1_job_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1875,7 +2478,7 @@ func (x *StopJobRequest) String() string {
 func (*StopJobRequest) ProtoMessage() {}
 
 func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[18]
+	mi := &file_berth_v1_job_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1888,7 +2491,7 @@ func (x *StopJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobRequest.ProtoReflect.Descriptor instead.
 func (*StopJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{18}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *StopJobRequest) GetId() string {
@@ -1914,7 +2517,7 @@ type StopJobResponse struct {
 
 func (x *StopJobResponse) Reset() {
 	*x = StopJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[19]
+	mi := &file_berth_v1_job_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1926,7 +2529,7 @@ func (x *StopJobResponse) String() string {
 func (*StopJobResponse) ProtoMessage() {}
 
 func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[19]
+	mi := &file_berth_v1_job_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1939,7 +2542,7 @@ func (x *StopJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopJobResponse.ProtoReflect.Descriptor instead.
 func (*StopJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{19}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *StopJobResponse) GetId() string {
@@ -1960,7 +2563,7 @@ type DeleteJobRequest struct {
 
 func (x *DeleteJobRequest) Reset() {
 	*x = DeleteJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[20]
+	mi := &file_berth_v1_job_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1972,7 +2575,7 @@ func (x *DeleteJobRequest) String() string {
 func (*DeleteJobRequest) ProtoMessage() {}
 
 func (x *DeleteJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[20]
+	mi := &file_berth_v1_job_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1985,7 +2588,7 @@ func (x *DeleteJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteJobRequest.ProtoReflect.Descriptor instead.
 func (*DeleteJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{20}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *DeleteJobRequest) GetId() string {
@@ -2011,7 +2614,7 @@ type DeleteJobResponse struct {
 
 func (x *DeleteJobResponse) Reset() {
 	*x = DeleteJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[21]
+	mi := &file_berth_v1_job_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2023,7 +2626,7 @@ func (x *DeleteJobResponse) String() string {
 func (*DeleteJobResponse) ProtoMessage() {}
 
 func (x *DeleteJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[21]
+	mi := &file_berth_v1_job_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2036,7 +2639,7 @@ func (x *DeleteJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteJobResponse.ProtoReflect.Descriptor instead.
 func (*DeleteJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{21}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *DeleteJobResponse) GetId() string {
@@ -2059,7 +2662,7 @@ type OrderJobRequest struct {
 
 func (x *OrderJobRequest) Reset() {
 	*x = OrderJobRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[22]
+	mi := &file_berth_v1_job_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2071,7 +2674,7 @@ func (x *OrderJobRequest) String() string {
 func (*OrderJobRequest) ProtoMessage() {}
 
 func (x *OrderJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[22]
+	mi := &file_berth_v1_job_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2084,7 +2687,7 @@ func (x *OrderJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OrderJobRequest.ProtoReflect.Descriptor instead.
 func (*OrderJobRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{22}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *OrderJobRequest) GetId() string {
@@ -2124,7 +2727,7 @@ type OrderJobResponse struct {
 
 func (x *OrderJobResponse) Reset() {
 	*x = OrderJobResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[23]
+	mi := &file_berth_v1_job_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2136,7 +2739,7 @@ func (x *OrderJobResponse) String() string {
 func (*OrderJobResponse) ProtoMessage() {}
 
 func (x *OrderJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[23]
+	mi := &file_berth_v1_job_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2149,7 +2752,7 @@ func (x *OrderJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OrderJobResponse.ProtoReflect.Descriptor instead.
 func (*OrderJobResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{23}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *OrderJobResponse) GetId() string {
@@ -2168,7 +2771,7 @@ type GetDefinitionRequest struct {
 
 func (x *GetDefinitionRequest) Reset() {
 	*x = GetDefinitionRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[24]
+	mi := &file_berth_v1_job_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2180,7 +2783,7 @@ func (x *GetDefinitionRequest) String() string {
 func (*GetDefinitionRequest) ProtoMessage() {}
 
 func (x *GetDefinitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[24]
+	mi := &file_berth_v1_job_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2193,7 +2796,7 @@ func (x *GetDefinitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDefinitionRequest.ProtoReflect.Descriptor instead.
 func (*GetDefinitionRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{24}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *GetDefinitionRequest) GetId() string {
@@ -2212,7 +2815,7 @@ type GetDefinitionResponse struct {
 
 func (x *GetDefinitionResponse) Reset() {
 	*x = GetDefinitionResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[25]
+	mi := &file_berth_v1_job_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2224,7 +2827,7 @@ func (x *GetDefinitionResponse) String() string {
 func (*GetDefinitionResponse) ProtoMessage() {}
 
 func (x *GetDefinitionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[25]
+	mi := &file_berth_v1_job_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2237,7 +2840,7 @@ func (x *GetDefinitionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDefinitionResponse.ProtoReflect.Descriptor instead.
 func (*GetDefinitionResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{25}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *GetDefinitionResponse) GetDefinition() []byte {
@@ -2258,7 +2861,7 @@ type SupplyDefinitionRequest struct {
 
 func (x *SupplyDefinitionRequest) Reset() {
 	*x = SupplyDefinitionRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[26]
+	mi := &file_berth_v1_job_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2270,7 +2873,7 @@ func (x *SupplyDefinitionRequest) String() string {
 func (*SupplyDefinitionRequest) ProtoMessage() {}
 
 func (x *SupplyDefinitionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[26]
+	mi := &file_berth_v1_job_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2283,7 +2886,7 @@ func (x *SupplyDefinitionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SupplyDefinitionRequest.ProtoReflect.Descriptor instead.
 func (*SupplyDefinitionRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{26}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *SupplyDefinitionRequest) GetId() string {
@@ -2310,7 +2913,7 @@ type SupplyDefinitionResponse struct {
 
 func (x *SupplyDefinitionResponse) Reset() {
 	*x = SupplyDefinitionResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[27]
+	mi := &file_berth_v1_job_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2322,7 +2925,7 @@ func (x *SupplyDefinitionResponse) String() string {
 func (*SupplyDefinitionResponse) ProtoMessage() {}
 
 func (x *SupplyDefinitionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[27]
+	mi := &file_berth_v1_job_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2335,7 +2938,7 @@ func (x *SupplyDefinitionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SupplyDefinitionResponse.ProtoReflect.Descriptor instead.
 func (*SupplyDefinitionResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{27}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *SupplyDefinitionResponse) GetId() string {
@@ -2372,7 +2975,7 @@ type ReadLogsRequest struct {
 
 func (x *ReadLogsRequest) Reset() {
 	*x = ReadLogsRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[28]
+	mi := &file_berth_v1_job_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2384,7 +2987,7 @@ func (x *ReadLogsRequest) String() string {
 func (*ReadLogsRequest) ProtoMessage() {}
 
 func (x *ReadLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[28]
+	mi := &file_berth_v1_job_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2397,7 +3000,7 @@ func (x *ReadLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogsRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogsRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{28}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ReadLogsRequest) GetId() string {
@@ -2461,7 +3064,7 @@ type ReadLogsResponse struct {
 
 func (x *ReadLogsResponse) Reset() {
 	*x = ReadLogsResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[29]
+	mi := &file_berth_v1_job_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2473,7 +3076,7 @@ func (x *ReadLogsResponse) String() string {
 func (*ReadLogsResponse) ProtoMessage() {}
 
 func (x *ReadLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[29]
+	mi := &file_berth_v1_job_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2486,7 +3089,7 @@ func (x *ReadLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogsResponse.ProtoReflect.Descriptor instead.
 func (*ReadLogsResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{29}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ReadLogsResponse) GetOp() string {
@@ -2547,7 +3150,7 @@ type ReadFlowStateRequest struct {
 
 func (x *ReadFlowStateRequest) Reset() {
 	*x = ReadFlowStateRequest{}
-	mi := &file_berth_v1_job_proto_msgTypes[30]
+	mi := &file_berth_v1_job_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2559,7 +3162,7 @@ func (x *ReadFlowStateRequest) String() string {
 func (*ReadFlowStateRequest) ProtoMessage() {}
 
 func (x *ReadFlowStateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[30]
+	mi := &file_berth_v1_job_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2572,7 +3175,7 @@ func (x *ReadFlowStateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFlowStateRequest.ProtoReflect.Descriptor instead.
 func (*ReadFlowStateRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{30}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ReadFlowStateRequest) GetId() string {
@@ -2591,7 +3194,7 @@ type ReadFlowStateResponse struct {
 
 func (x *ReadFlowStateResponse) Reset() {
 	*x = ReadFlowStateResponse{}
-	mi := &file_berth_v1_job_proto_msgTypes[31]
+	mi := &file_berth_v1_job_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2603,7 +3206,7 @@ func (x *ReadFlowStateResponse) String() string {
 func (*ReadFlowStateResponse) ProtoMessage() {}
 
 func (x *ReadFlowStateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_job_proto_msgTypes[31]
+	mi := &file_berth_v1_job_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2616,7 +3219,7 @@ func (x *ReadFlowStateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFlowStateResponse.ProtoReflect.Descriptor instead.
 func (*ReadFlowStateResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_job_proto_rawDescGZIP(), []int{31}
+	return file_berth_v1_job_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ReadFlowStateResponse) GetData() []byte {
@@ -2630,7 +3233,7 @@ var File_berth_v1_job_proto protoreflect.FileDescriptor
 
 const file_berth_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12berth/v1/job.proto\x12\bberth.v1\x1a\x14berth/v1/image.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf1\x01\n" +
+	"\x12berth/v1/job.proto\x12\bberth.v1\x1a\x1aberth/v1/explanation.proto\x1a\x14berth/v1/image.proto\x1a\x15berth/v1/secret.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9a\x02\n" +
 	"\x10SubmitJobRequest\x12 \n" +
 	"\n" +
 	"definition\x18\x01 \x01(\fH\x00R\n" +
@@ -2638,7 +3241,8 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\acommand\x18\x02 \x01(\v2\x11.berth.v1.CommandH\x00R\acommand\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12.\n" +
 	"\aoptions\x18\x04 \x01(\v2\x14.berth.v1.JobOptionsR\aoptions\x12>\n" +
-	"\vcredentials\x18\x05 \x03(\v2\x1c.berth.v1.RegistryCredentialR\vcredentialsB\b\n" +
+	"\vcredentials\x18\x05 \x03(\v2\x1c.berth.v1.RegistryCredentialR\vcredentials\x12'\n" +
+	"\x0fidempotency_key\x18\x0f \x01(\tR\x0eidempotencyKeyB\b\n" +
 	"\x06source\"\x9e\x01\n" +
 	"\aCommand\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x1e\n" +
@@ -2648,7 +3252,7 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x04args\x18\x03 \x03(\tR\x04args\x12\x19\n" +
 	"\bwork_dir\x18\x04 \x01(\tR\aworkDir\x12\x16\n" +
 	"\x06expose\x18\x05 \x03(\rR\x06expose\x12\x16\n" +
-	"\x06output\x18\x06 \x01(\tR\x06output\"\x80\x05\n" +
+	"\x06output\x18\x06 \x01(\tR\x06output\"\xd5\a\n" +
 	"\n" +
 	"JobOptions\x12A\n" +
 	"\tvariables\x18\x01 \x03(\v2#.berth.v1.JobOptions.VariablesEntryR\tvariables\x12/\n" +
@@ -2665,15 +3269,30 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x04gpus\x18\v \x01(\x05R\x04gpus\x12\x1d\n" +
 	"\n" +
 	"vram_bytes\x18\f \x01(\x03R\tvramBytes\x12>\n" +
-	"\rqueue_timeout\x18\r \x01(\v2\x19.google.protobuf.DurationR\fqueueTimeout\x1a<\n" +
+	"\rqueue_timeout\x18\r \x01(\v2\x19.google.protobuf.DurationR\fqueueTimeout\x12\x17\n" +
+	"\aon_lost\x18\x0e \x01(\tR\x06onLost\x12-\n" +
+	"\asecrets\x18\x0f \x03(\v2\x13.berth.v1.SecretUseR\asecrets\x121\n" +
+	"\apublish\x18\x10 \x03(\v2\x17.berth.v1.PublishedPortR\apublish\x12\x1f\n" +
+	"\bpriority\x18\x11 \x01(\x05H\x01R\bpriority\x88\x01\x01\x12>\n" +
+	"\bselector\x18\x12 \x03(\v2\".berth.v1.JobOptions.SelectorEntryR\bselector\x12\x12\n" +
+	"\x04node\x18\x13 \x01(\tR\x04node\x12\x19\n" +
+	"\bno_queue\x18\x14 \x01(\bR\anoQueue\x1a<\n" +
 	"\x0eVariablesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
+	"\rSelectorEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
 	"\n" +
-	"\b_retries\"\xa9\x01\n" +
+	"\b_retriesB\v\n" +
+	"\t_priority\"Z\n" +
+	"\rPublishedPort\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x1b\n" +
+	"\thost_port\x18\x02 \x01(\rR\bhostPort\x12\x12\n" +
+	"\x04port\x18\x03 \x01(\rR\x04port\"\xa9\x01\n" +
 	"\x05Mount\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1b\n" +
 	"\tread_only\x18\x02 \x01(\bR\breadOnly\x12\x14\n" +
@@ -2681,15 +3300,30 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\thost_path\x18\x04 \x01(\tH\x00R\bhostPath\x12\x18\n" +
 	"\x06volume\x18\x05 \x01(\tH\x00R\x06volume\x12\x16\n" +
 	"\x05cache\x18\x06 \x01(\bH\x00R\x05cacheB\b\n" +
-	"\x06source\"^\n" +
+	"\x06source\"}\n" +
 	"\x06Limits\x12\x1d\n" +
 	"\n" +
 	"cpu_millis\x18\x01 \x01(\x03R\tcpuMillis\x12!\n" +
 	"\fmemory_bytes\x18\x02 \x01(\x03R\vmemoryBytes\x12\x12\n" +
-	"\x04pids\x18\x03 \x01(\x03R\x04pids\"?\n" +
+	"\x04pids\x18\x03 \x01(\x03R\x04pids\x12\x1d\n" +
+	"\n" +
+	"disk_bytes\x18\x04 \x01(\x03R\tdiskBytes\"?\n" +
 	"\x11SubmitJobResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
-	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\xb8\x04\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"N\n" +
+	"\x10DryRunJobRequest\x12:\n" +
+	"\n" +
+	"submission\x18\x01 \x01(\v2\x1a.berth.v1.SubmitJobRequestR\n" +
+	"submission\"\x89\x01\n" +
+	"\x11DryRunJobResponse\x12\x1f\n" +
+	"\x03job\x18\x01 \x01(\v2\r.berth.v1.JobR\x03job\x127\n" +
+	"\vexplanation\x18\x02 \x01(\v2\x15.berth.v1.ExplanationR\vexplanation\x12\x1a\n" +
+	"\bwarnings\x18\x03 \x03(\tR\bwarnings\"#\n" +
+	"\x11ExplainJobRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"n\n" +
+	"\x12ExplainJobResponse\x12\x1f\n" +
+	"\x03job\x18\x01 \x01(\v2\r.berth.v1.JobR\x03job\x127\n" +
+	"\vexplanation\x18\x02 \x01(\v2\x15.berth.v1.ExplanationR\vexplanation\"\xb3\x05\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -2709,9 +3343,13 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"started_at\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x125\n" +
 	"\bended_at\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x12\x16\n" +
-	"\x06errors\x18\x10 \x03(\tR\x06errorsB\f\n" +
+	"\x06errors\x18\x10 \x03(\tR\x06errors\x12*\n" +
+	"\x11booked_disk_bytes\x18\x11 \x01(\x03R\x0fbookedDiskBytes\x12\x1a\n" +
+	"\bpriority\x18\x12 \x01(\x05R\bpriority\x12\x14\n" +
+	"\x05sweep\x18\x19 \x01(\tR\x05sweep\x12\x1b\n" +
+	"\tsweep_row\x18\x1a \x01(\x05R\bsweepRowB\f\n" +
 	"\n" +
-	"_exit_code\"\xe7\x06\n" +
+	"_exit_code\"\xea\a\n" +
 	"\x02Op\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
@@ -2738,7 +3376,10 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\tendpoints\x18\x15 \x03(\v2\x12.berth.v1.EndpointR\tendpoints\x12\x16\n" +
 	"\x06output\x18\x16 \x01(\tR\x06output\x12\x16\n" +
 	"\x06reruns\x18\x17 \x01(\x05R\x06reruns\x12\x12\n" +
-	"\x04gpus\x18\x18 \x03(\tR\x04gpus\x1aL\n" +
+	"\x04gpus\x18\x18 \x03(\tR\x04gpus\x125\n" +
+	"\tpublished\x18\x19 \x03(\v2\x17.berth.v1.PublishedPortR\tpublished\x12-\n" +
+	"\asecrets\x18\x1a \x03(\v2\x13.berth.v1.SecretUseR\asecrets\x12\x1b\n" +
+	"\tdisk_full\x18\x1b \x01(\bR\bdiskFull\x1aL\n" +
 	"\fResultsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
 	"\x05value\x18\x02 \x01(\v2\x10.berth.v1.ResultR\x05value:\x028\x01B\f\n" +
@@ -2764,19 +3405,32 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x0eGetJobResponse\x12\x1f\n" +
 	"\x03job\x18\x01 \x01(\v2\r.berth.v1.JobR\x03job\x12\x1e\n" +
 	"\x03ops\x18\x02 \x03(\v2\f.berth.v1.OpR\x03ops\x12'\n" +
-	"\x06events\x18\x03 \x03(\v2\x0f.berth.v1.EventR\x06events\"M\n" +
+	"\x06events\x18\x03 \x03(\v2\x0f.berth.v1.EventR\x06events\"\x8d\x01\n" +
 	"\x0fListJobsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x02 \x01(\tR\tpageToken\"]\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\x12*\n" +
+	"\x06states\x18\x03 \x03(\x0e2\x12.berth.v1.JobStateR\x06states\x12\x12\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\"y\n" +
 	"\x10ListJobsResponse\x12!\n" +
 	"\x04jobs\x18\x01 \x03(\v2\r.berth.v1.JobR\x04jobs\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"!\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x03R\brevision\".\n" +
+	"\x10WatchJobsRequest\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x03R\brevision\"^\n" +
+	"\x11WatchJobsResponse\x12-\n" +
+	"\achanges\x18\x01 \x03(\v2\x13.berth.v1.JobChangeR\achanges\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\"F\n" +
+	"\tJobChange\x12\x1f\n" +
+	"\x03job\x18\x01 \x01(\v2\r.berth.v1.JobR\x03job\x12\x18\n" +
+	"\adeleted\x18\x02 \x01(\bR\adeleted\"=\n" +
 	"\x0fWatchJobRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"S\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\"o\n" +
 	"\x10WatchJobResponse\x12\x1f\n" +
 	"\x03job\x18\x01 \x01(\v2\r.berth.v1.JobR\x03job\x12\x1e\n" +
-	"\x03ops\x18\x02 \x03(\v2\f.berth.v1.OpR\x03ops\"4\n" +
+	"\x03ops\x18\x02 \x03(\v2\f.berth.v1.OpR\x03ops\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x03R\brevision\"4\n" +
 	"\x0eStopJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04kill\x18\x02 \x01(\bR\x04kill\"!\n" +
@@ -2863,12 +3517,16 @@ const file_berth_v1_job_proto_rawDesc = "" +
 	"\x16LOG_STREAM_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11LOG_STREAM_STDOUT\x10\x01\x12\x15\n" +
 	"\x11LOG_STREAM_STDERR\x10\x02\x12\x13\n" +
-	"\x0fLOG_STREAM_NODE\x10\x032\xa6\x06\n" +
+	"\x0fLOG_STREAM_NODE\x10\x032\xfd\a\n" +
 	"\n" +
 	"JobService\x12D\n" +
-	"\tSubmitJob\x12\x1a.berth.v1.SubmitJobRequest\x1a\x1b.berth.v1.SubmitJobResponse\x12;\n" +
+	"\tSubmitJob\x12\x1a.berth.v1.SubmitJobRequest\x1a\x1b.berth.v1.SubmitJobResponse\x12D\n" +
+	"\tDryRunJob\x12\x1a.berth.v1.DryRunJobRequest\x1a\x1b.berth.v1.DryRunJobResponse\x12G\n" +
+	"\n" +
+	"ExplainJob\x12\x1b.berth.v1.ExplainJobRequest\x1a\x1c.berth.v1.ExplainJobResponse\x12;\n" +
 	"\x06GetJob\x12\x17.berth.v1.GetJobRequest\x1a\x18.berth.v1.GetJobResponse\x12A\n" +
-	"\bListJobs\x12\x19.berth.v1.ListJobsRequest\x1a\x1a.berth.v1.ListJobsResponse\x12C\n" +
+	"\bListJobs\x12\x19.berth.v1.ListJobsRequest\x1a\x1a.berth.v1.ListJobsResponse\x12F\n" +
+	"\tWatchJobs\x12\x1a.berth.v1.WatchJobsRequest\x1a\x1b.berth.v1.WatchJobsResponse0\x01\x12C\n" +
 	"\bWatchJob\x12\x19.berth.v1.WatchJobRequest\x1a\x1a.berth.v1.WatchJobResponse0\x01\x12>\n" +
 	"\aStopJob\x12\x18.berth.v1.StopJobRequest\x1a\x19.berth.v1.StopJobResponse\x12D\n" +
 	"\tDeleteJob\x12\x1a.berth.v1.DeleteJobRequest\x1a\x1b.berth.v1.DeleteJobResponse\x12A\n" +
@@ -2891,7 +3549,7 @@ func file_berth_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_berth_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_berth_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_berth_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_berth_v1_job_proto_goTypes = []any{
 	(JobState)(0),                    // 0: berth.v1.JobState
 	(OpState)(0),                     // 1: berth.v1.OpState
@@ -2901,106 +3559,136 @@ var file_berth_v1_job_proto_goTypes = []any{
 	(*SubmitJobRequest)(nil),         // 5: berth.v1.SubmitJobRequest
 	(*Command)(nil),                  // 6: berth.v1.Command
 	(*JobOptions)(nil),               // 7: berth.v1.JobOptions
-	(*Mount)(nil),                    // 8: berth.v1.Mount
-	(*Limits)(nil),                   // 9: berth.v1.Limits
-	(*SubmitJobResponse)(nil),        // 10: berth.v1.SubmitJobResponse
-	(*Job)(nil),                      // 11: berth.v1.Job
-	(*Op)(nil),                       // 12: berth.v1.Op
-	(*Endpoint)(nil),                 // 13: berth.v1.Endpoint
-	(*Result)(nil),                   // 14: berth.v1.Result
-	(*ResultValue)(nil),              // 15: berth.v1.ResultValue
-	(*Event)(nil),                    // 16: berth.v1.Event
-	(*GetJobRequest)(nil),            // 17: berth.v1.GetJobRequest
-	(*GetJobResponse)(nil),           // 18: berth.v1.GetJobResponse
-	(*ListJobsRequest)(nil),          // 19: berth.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),         // 20: berth.v1.ListJobsResponse
-	(*WatchJobRequest)(nil),          // 21: berth.v1.WatchJobRequest
-	(*WatchJobResponse)(nil),         // 22: berth.v1.WatchJobResponse
-	(*StopJobRequest)(nil),           // 23: berth.v1.StopJobRequest
-	(*StopJobResponse)(nil),          // 24: berth.v1.StopJobResponse
-	(*DeleteJobRequest)(nil),         // 25: berth.v1.DeleteJobRequest
-	(*DeleteJobResponse)(nil),        // 26: berth.v1.DeleteJobResponse
-	(*OrderJobRequest)(nil),          // 27: berth.v1.OrderJobRequest
-	(*OrderJobResponse)(nil),         // 28: berth.v1.OrderJobResponse
-	(*GetDefinitionRequest)(nil),     // 29: berth.v1.GetDefinitionRequest
-	(*GetDefinitionResponse)(nil),    // 30: berth.v1.GetDefinitionResponse
-	(*SupplyDefinitionRequest)(nil),  // 31: berth.v1.SupplyDefinitionRequest
-	(*SupplyDefinitionResponse)(nil), // 32: berth.v1.SupplyDefinitionResponse
-	(*ReadLogsRequest)(nil),          // 33: berth.v1.ReadLogsRequest
-	(*ReadLogsResponse)(nil),         // 34: berth.v1.ReadLogsResponse
-	(*ReadFlowStateRequest)(nil),     // 35: berth.v1.ReadFlowStateRequest
-	(*ReadFlowStateResponse)(nil),    // 36: berth.v1.ReadFlowStateResponse
-	nil,                              // 37: berth.v1.JobOptions.VariablesEntry
-	nil,                              // 38: berth.v1.JobOptions.EnvEntry
-	nil,                              // 39: berth.v1.Op.ResultsEntry
-	nil,                              // 40: berth.v1.ReadLogsRequest.OffsetsEntry
-	(*RegistryCredential)(nil),       // 41: berth.v1.RegistryCredential
-	(*durationpb.Duration)(nil),      // 42: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),    // 43: google.protobuf.Timestamp
-	(*Progress)(nil),                 // 44: berth.v1.Progress
+	(*PublishedPort)(nil),            // 8: berth.v1.PublishedPort
+	(*Mount)(nil),                    // 9: berth.v1.Mount
+	(*Limits)(nil),                   // 10: berth.v1.Limits
+	(*SubmitJobResponse)(nil),        // 11: berth.v1.SubmitJobResponse
+	(*DryRunJobRequest)(nil),         // 12: berth.v1.DryRunJobRequest
+	(*DryRunJobResponse)(nil),        // 13: berth.v1.DryRunJobResponse
+	(*ExplainJobRequest)(nil),        // 14: berth.v1.ExplainJobRequest
+	(*ExplainJobResponse)(nil),       // 15: berth.v1.ExplainJobResponse
+	(*Job)(nil),                      // 16: berth.v1.Job
+	(*Op)(nil),                       // 17: berth.v1.Op
+	(*Endpoint)(nil),                 // 18: berth.v1.Endpoint
+	(*Result)(nil),                   // 19: berth.v1.Result
+	(*ResultValue)(nil),              // 20: berth.v1.ResultValue
+	(*Event)(nil),                    // 21: berth.v1.Event
+	(*GetJobRequest)(nil),            // 22: berth.v1.GetJobRequest
+	(*GetJobResponse)(nil),           // 23: berth.v1.GetJobResponse
+	(*ListJobsRequest)(nil),          // 24: berth.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),         // 25: berth.v1.ListJobsResponse
+	(*WatchJobsRequest)(nil),         // 26: berth.v1.WatchJobsRequest
+	(*WatchJobsResponse)(nil),        // 27: berth.v1.WatchJobsResponse
+	(*JobChange)(nil),                // 28: berth.v1.JobChange
+	(*WatchJobRequest)(nil),          // 29: berth.v1.WatchJobRequest
+	(*WatchJobResponse)(nil),         // 30: berth.v1.WatchJobResponse
+	(*StopJobRequest)(nil),           // 31: berth.v1.StopJobRequest
+	(*StopJobResponse)(nil),          // 32: berth.v1.StopJobResponse
+	(*DeleteJobRequest)(nil),         // 33: berth.v1.DeleteJobRequest
+	(*DeleteJobResponse)(nil),        // 34: berth.v1.DeleteJobResponse
+	(*OrderJobRequest)(nil),          // 35: berth.v1.OrderJobRequest
+	(*OrderJobResponse)(nil),         // 36: berth.v1.OrderJobResponse
+	(*GetDefinitionRequest)(nil),     // 37: berth.v1.GetDefinitionRequest
+	(*GetDefinitionResponse)(nil),    // 38: berth.v1.GetDefinitionResponse
+	(*SupplyDefinitionRequest)(nil),  // 39: berth.v1.SupplyDefinitionRequest
+	(*SupplyDefinitionResponse)(nil), // 40: berth.v1.SupplyDefinitionResponse
+	(*ReadLogsRequest)(nil),          // 41: berth.v1.ReadLogsRequest
+	(*ReadLogsResponse)(nil),         // 42: berth.v1.ReadLogsResponse
+	(*ReadFlowStateRequest)(nil),     // 43: berth.v1.ReadFlowStateRequest
+	(*ReadFlowStateResponse)(nil),    // 44: berth.v1.ReadFlowStateResponse
+	nil,                              // 45: berth.v1.JobOptions.VariablesEntry
+	nil,                              // 46: berth.v1.JobOptions.EnvEntry
+	nil,                              // 47: berth.v1.JobOptions.SelectorEntry
+	nil,                              // 48: berth.v1.Op.ResultsEntry
+	nil,                              // 49: berth.v1.ReadLogsRequest.OffsetsEntry
+	(*RegistryCredential)(nil),       // 50: berth.v1.RegistryCredential
+	(*durationpb.Duration)(nil),      // 51: google.protobuf.Duration
+	(*SecretUse)(nil),                // 52: berth.v1.SecretUse
+	(*Explanation)(nil),              // 53: berth.v1.Explanation
+	(*timestamppb.Timestamp)(nil),    // 54: google.protobuf.Timestamp
+	(*Progress)(nil),                 // 55: berth.v1.Progress
 }
 var file_berth_v1_job_proto_depIdxs = []int32{
 	6,  // 0: berth.v1.SubmitJobRequest.command:type_name -> berth.v1.Command
 	7,  // 1: berth.v1.SubmitJobRequest.options:type_name -> berth.v1.JobOptions
-	41, // 2: berth.v1.SubmitJobRequest.credentials:type_name -> berth.v1.RegistryCredential
-	37, // 3: berth.v1.JobOptions.variables:type_name -> berth.v1.JobOptions.VariablesEntry
-	38, // 4: berth.v1.JobOptions.env:type_name -> berth.v1.JobOptions.EnvEntry
-	9,  // 5: berth.v1.JobOptions.limits:type_name -> berth.v1.Limits
-	42, // 6: berth.v1.JobOptions.timeout:type_name -> google.protobuf.Duration
-	8,  // 7: berth.v1.JobOptions.mounts:type_name -> berth.v1.Mount
-	42, // 8: berth.v1.JobOptions.queue_timeout:type_name -> google.protobuf.Duration
-	0,  // 9: berth.v1.Job.state:type_name -> berth.v1.JobState
-	43, // 10: berth.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	43, // 11: berth.v1.Job.started_at:type_name -> google.protobuf.Timestamp
-	43, // 12: berth.v1.Job.ended_at:type_name -> google.protobuf.Timestamp
-	1,  // 13: berth.v1.Op.state:type_name -> berth.v1.OpState
-	44, // 14: berth.v1.Op.progress:type_name -> berth.v1.Progress
-	9,  // 15: berth.v1.Op.limits:type_name -> berth.v1.Limits
-	39, // 16: berth.v1.Op.results:type_name -> berth.v1.Op.ResultsEntry
-	43, // 17: berth.v1.Op.started_at:type_name -> google.protobuf.Timestamp
-	43, // 18: berth.v1.Op.ended_at:type_name -> google.protobuf.Timestamp
-	13, // 19: berth.v1.Op.endpoints:type_name -> berth.v1.Endpoint
-	2,  // 20: berth.v1.Endpoint.status:type_name -> berth.v1.EndpointStatus
-	15, // 21: berth.v1.Result.values:type_name -> berth.v1.ResultValue
-	43, // 22: berth.v1.Event.time:type_name -> google.protobuf.Timestamp
-	11, // 23: berth.v1.GetJobResponse.job:type_name -> berth.v1.Job
-	12, // 24: berth.v1.GetJobResponse.ops:type_name -> berth.v1.Op
-	16, // 25: berth.v1.GetJobResponse.events:type_name -> berth.v1.Event
-	11, // 26: berth.v1.ListJobsResponse.jobs:type_name -> berth.v1.Job
-	11, // 27: berth.v1.WatchJobResponse.job:type_name -> berth.v1.Job
-	12, // 28: berth.v1.WatchJobResponse.ops:type_name -> berth.v1.Op
-	3,  // 29: berth.v1.OrderJobRequest.verb:type_name -> berth.v1.Verb
-	40, // 30: berth.v1.ReadLogsRequest.offsets:type_name -> berth.v1.ReadLogsRequest.OffsetsEntry
-	4,  // 31: berth.v1.ReadLogsResponse.stream:type_name -> berth.v1.LogStream
-	43, // 32: berth.v1.ReadLogsResponse.time:type_name -> google.protobuf.Timestamp
-	14, // 33: berth.v1.Op.ResultsEntry.value:type_name -> berth.v1.Result
-	5,  // 34: berth.v1.JobService.SubmitJob:input_type -> berth.v1.SubmitJobRequest
-	17, // 35: berth.v1.JobService.GetJob:input_type -> berth.v1.GetJobRequest
-	19, // 36: berth.v1.JobService.ListJobs:input_type -> berth.v1.ListJobsRequest
-	21, // 37: berth.v1.JobService.WatchJob:input_type -> berth.v1.WatchJobRequest
-	23, // 38: berth.v1.JobService.StopJob:input_type -> berth.v1.StopJobRequest
-	25, // 39: berth.v1.JobService.DeleteJob:input_type -> berth.v1.DeleteJobRequest
-	27, // 40: berth.v1.JobService.OrderJob:input_type -> berth.v1.OrderJobRequest
-	29, // 41: berth.v1.JobService.GetDefinition:input_type -> berth.v1.GetDefinitionRequest
-	31, // 42: berth.v1.JobService.SupplyDefinition:input_type -> berth.v1.SupplyDefinitionRequest
-	33, // 43: berth.v1.JobService.ReadLogs:input_type -> berth.v1.ReadLogsRequest
-	35, // 44: berth.v1.JobService.ReadFlowState:input_type -> berth.v1.ReadFlowStateRequest
-	10, // 45: berth.v1.JobService.SubmitJob:output_type -> berth.v1.SubmitJobResponse
-	18, // 46: berth.v1.JobService.GetJob:output_type -> berth.v1.GetJobResponse
-	20, // 47: berth.v1.JobService.ListJobs:output_type -> berth.v1.ListJobsResponse
-	22, // 48: berth.v1.JobService.WatchJob:output_type -> berth.v1.WatchJobResponse
-	24, // 49: berth.v1.JobService.StopJob:output_type -> berth.v1.StopJobResponse
-	26, // 50: berth.v1.JobService.DeleteJob:output_type -> berth.v1.DeleteJobResponse
-	28, // 51: berth.v1.JobService.OrderJob:output_type -> berth.v1.OrderJobResponse
-	30, // 52: berth.v1.JobService.GetDefinition:output_type -> berth.v1.GetDefinitionResponse
-	32, // 53: berth.v1.JobService.SupplyDefinition:output_type -> berth.v1.SupplyDefinitionResponse
-	34, // 54: berth.v1.JobService.ReadLogs:output_type -> berth.v1.ReadLogsResponse
-	36, // 55: berth.v1.JobService.ReadFlowState:output_type -> berth.v1.ReadFlowStateResponse
-	45, // [45:56] is the sub-list for method output_type
-	34, // [34:45] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	50, // 2: berth.v1.SubmitJobRequest.credentials:type_name -> berth.v1.RegistryCredential
+	45, // 3: berth.v1.JobOptions.variables:type_name -> berth.v1.JobOptions.VariablesEntry
+	46, // 4: berth.v1.JobOptions.env:type_name -> berth.v1.JobOptions.EnvEntry
+	10, // 5: berth.v1.JobOptions.limits:type_name -> berth.v1.Limits
+	51, // 6: berth.v1.JobOptions.timeout:type_name -> google.protobuf.Duration
+	9,  // 7: berth.v1.JobOptions.mounts:type_name -> berth.v1.Mount
+	51, // 8: berth.v1.JobOptions.queue_timeout:type_name -> google.protobuf.Duration
+	52, // 9: berth.v1.JobOptions.secrets:type_name -> berth.v1.SecretUse
+	8,  // 10: berth.v1.JobOptions.publish:type_name -> berth.v1.PublishedPort
+	47, // 11: berth.v1.JobOptions.selector:type_name -> berth.v1.JobOptions.SelectorEntry
+	5,  // 12: berth.v1.DryRunJobRequest.submission:type_name -> berth.v1.SubmitJobRequest
+	16, // 13: berth.v1.DryRunJobResponse.job:type_name -> berth.v1.Job
+	53, // 14: berth.v1.DryRunJobResponse.explanation:type_name -> berth.v1.Explanation
+	16, // 15: berth.v1.ExplainJobResponse.job:type_name -> berth.v1.Job
+	53, // 16: berth.v1.ExplainJobResponse.explanation:type_name -> berth.v1.Explanation
+	0,  // 17: berth.v1.Job.state:type_name -> berth.v1.JobState
+	54, // 18: berth.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	54, // 19: berth.v1.Job.started_at:type_name -> google.protobuf.Timestamp
+	54, // 20: berth.v1.Job.ended_at:type_name -> google.protobuf.Timestamp
+	1,  // 21: berth.v1.Op.state:type_name -> berth.v1.OpState
+	55, // 22: berth.v1.Op.progress:type_name -> berth.v1.Progress
+	10, // 23: berth.v1.Op.limits:type_name -> berth.v1.Limits
+	48, // 24: berth.v1.Op.results:type_name -> berth.v1.Op.ResultsEntry
+	54, // 25: berth.v1.Op.started_at:type_name -> google.protobuf.Timestamp
+	54, // 26: berth.v1.Op.ended_at:type_name -> google.protobuf.Timestamp
+	18, // 27: berth.v1.Op.endpoints:type_name -> berth.v1.Endpoint
+	8,  // 28: berth.v1.Op.published:type_name -> berth.v1.PublishedPort
+	52, // 29: berth.v1.Op.secrets:type_name -> berth.v1.SecretUse
+	2,  // 30: berth.v1.Endpoint.status:type_name -> berth.v1.EndpointStatus
+	20, // 31: berth.v1.Result.values:type_name -> berth.v1.ResultValue
+	54, // 32: berth.v1.Event.time:type_name -> google.protobuf.Timestamp
+	16, // 33: berth.v1.GetJobResponse.job:type_name -> berth.v1.Job
+	17, // 34: berth.v1.GetJobResponse.ops:type_name -> berth.v1.Op
+	21, // 35: berth.v1.GetJobResponse.events:type_name -> berth.v1.Event
+	0,  // 36: berth.v1.ListJobsRequest.states:type_name -> berth.v1.JobState
+	16, // 37: berth.v1.ListJobsResponse.jobs:type_name -> berth.v1.Job
+	28, // 38: berth.v1.WatchJobsResponse.changes:type_name -> berth.v1.JobChange
+	16, // 39: berth.v1.JobChange.job:type_name -> berth.v1.Job
+	16, // 40: berth.v1.WatchJobResponse.job:type_name -> berth.v1.Job
+	17, // 41: berth.v1.WatchJobResponse.ops:type_name -> berth.v1.Op
+	3,  // 42: berth.v1.OrderJobRequest.verb:type_name -> berth.v1.Verb
+	49, // 43: berth.v1.ReadLogsRequest.offsets:type_name -> berth.v1.ReadLogsRequest.OffsetsEntry
+	4,  // 44: berth.v1.ReadLogsResponse.stream:type_name -> berth.v1.LogStream
+	54, // 45: berth.v1.ReadLogsResponse.time:type_name -> google.protobuf.Timestamp
+	19, // 46: berth.v1.Op.ResultsEntry.value:type_name -> berth.v1.Result
+	5,  // 47: berth.v1.JobService.SubmitJob:input_type -> berth.v1.SubmitJobRequest
+	12, // 48: berth.v1.JobService.DryRunJob:input_type -> berth.v1.DryRunJobRequest
+	14, // 49: berth.v1.JobService.ExplainJob:input_type -> berth.v1.ExplainJobRequest
+	22, // 50: berth.v1.JobService.GetJob:input_type -> berth.v1.GetJobRequest
+	24, // 51: berth.v1.JobService.ListJobs:input_type -> berth.v1.ListJobsRequest
+	26, // 52: berth.v1.JobService.WatchJobs:input_type -> berth.v1.WatchJobsRequest
+	29, // 53: berth.v1.JobService.WatchJob:input_type -> berth.v1.WatchJobRequest
+	31, // 54: berth.v1.JobService.StopJob:input_type -> berth.v1.StopJobRequest
+	33, // 55: berth.v1.JobService.DeleteJob:input_type -> berth.v1.DeleteJobRequest
+	35, // 56: berth.v1.JobService.OrderJob:input_type -> berth.v1.OrderJobRequest
+	37, // 57: berth.v1.JobService.GetDefinition:input_type -> berth.v1.GetDefinitionRequest
+	39, // 58: berth.v1.JobService.SupplyDefinition:input_type -> berth.v1.SupplyDefinitionRequest
+	41, // 59: berth.v1.JobService.ReadLogs:input_type -> berth.v1.ReadLogsRequest
+	43, // 60: berth.v1.JobService.ReadFlowState:input_type -> berth.v1.ReadFlowStateRequest
+	11, // 61: berth.v1.JobService.SubmitJob:output_type -> berth.v1.SubmitJobResponse
+	13, // 62: berth.v1.JobService.DryRunJob:output_type -> berth.v1.DryRunJobResponse
+	15, // 63: berth.v1.JobService.ExplainJob:output_type -> berth.v1.ExplainJobResponse
+	23, // 64: berth.v1.JobService.GetJob:output_type -> berth.v1.GetJobResponse
+	25, // 65: berth.v1.JobService.ListJobs:output_type -> berth.v1.ListJobsResponse
+	27, // 66: berth.v1.JobService.WatchJobs:output_type -> berth.v1.WatchJobsResponse
+	30, // 67: berth.v1.JobService.WatchJob:output_type -> berth.v1.WatchJobResponse
+	32, // 68: berth.v1.JobService.StopJob:output_type -> berth.v1.StopJobResponse
+	34, // 69: berth.v1.JobService.DeleteJob:output_type -> berth.v1.DeleteJobResponse
+	36, // 70: berth.v1.JobService.OrderJob:output_type -> berth.v1.OrderJobResponse
+	38, // 71: berth.v1.JobService.GetDefinition:output_type -> berth.v1.GetDefinitionResponse
+	40, // 72: berth.v1.JobService.SupplyDefinition:output_type -> berth.v1.SupplyDefinitionResponse
+	42, // 73: berth.v1.JobService.ReadLogs:output_type -> berth.v1.ReadLogsResponse
+	44, // 74: berth.v1.JobService.ReadFlowState:output_type -> berth.v1.ReadFlowStateResponse
+	61, // [61:75] is the sub-list for method output_type
+	47, // [47:61] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_berth_v1_job_proto_init() }
@@ -3008,28 +3696,30 @@ func file_berth_v1_job_proto_init() {
 	if File_berth_v1_job_proto != nil {
 		return
 	}
+	file_berth_v1_explanation_proto_init()
 	file_berth_v1_image_proto_init()
+	file_berth_v1_secret_proto_init()
 	file_berth_v1_job_proto_msgTypes[0].OneofWrappers = []any{
 		(*SubmitJobRequest_Definition)(nil),
 		(*SubmitJobRequest_Command)(nil),
 	}
 	file_berth_v1_job_proto_msgTypes[2].OneofWrappers = []any{}
-	file_berth_v1_job_proto_msgTypes[3].OneofWrappers = []any{
+	file_berth_v1_job_proto_msgTypes[4].OneofWrappers = []any{
 		(*Mount_Tree)(nil),
 		(*Mount_HostPath)(nil),
 		(*Mount_Volume)(nil),
 		(*Mount_Cache)(nil),
 	}
-	file_berth_v1_job_proto_msgTypes[6].OneofWrappers = []any{}
-	file_berth_v1_job_proto_msgTypes[7].OneofWrappers = []any{}
-	file_berth_v1_job_proto_msgTypes[10].OneofWrappers = []any{}
+	file_berth_v1_job_proto_msgTypes[11].OneofWrappers = []any{}
+	file_berth_v1_job_proto_msgTypes[12].OneofWrappers = []any{}
+	file_berth_v1_job_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_v1_job_proto_rawDesc), len(file_berth_v1_job_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   36,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

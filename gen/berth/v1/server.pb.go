@@ -9,6 +9,7 @@ package berthv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -21,6 +22,164 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type ServerRole int32
+
+const (
+	ServerRole_SERVER_ROLE_UNSPECIFIED ServerRole = 0
+	ServerRole_SERVER_ROLE_ACTIVE      ServerRole = 1
+	// A standby passes calls on, and takes over when the active server is gone.
+	ServerRole_SERVER_ROLE_STANDBY ServerRole = 2
+)
+
+// Enum value maps for ServerRole.
+var (
+	ServerRole_name = map[int32]string{
+		0: "SERVER_ROLE_UNSPECIFIED",
+		1: "SERVER_ROLE_ACTIVE",
+		2: "SERVER_ROLE_STANDBY",
+	}
+	ServerRole_value = map[string]int32{
+		"SERVER_ROLE_UNSPECIFIED": 0,
+		"SERVER_ROLE_ACTIVE":      1,
+		"SERVER_ROLE_STANDBY":     2,
+	}
+)
+
+func (x ServerRole) Enum() *ServerRole {
+	p := new(ServerRole)
+	*p = x
+	return p
+}
+
+func (x ServerRole) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ServerRole) Descriptor() protoreflect.EnumDescriptor {
+	return file_berth_v1_server_proto_enumTypes[0].Descriptor()
+}
+
+func (ServerRole) Type() protoreflect.EnumType {
+	return &file_berth_v1_server_proto_enumTypes[0]
+}
+
+func (x ServerRole) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ServerRole.Descriptor instead.
+func (ServerRole) EnumDescriptor() ([]byte, []int) {
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{0}
+}
+
+type BackupRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Leaves out logs, artifacts, uploads and imported images.
+	NoBlobs bool `protobuf:"varint,1,opt,name=no_blobs,json=noBlobs,proto3" json:"no_blobs,omitempty"`
+	// Puts in the key that opens the secrets in the backup.
+	WithKey       bool `protobuf:"varint,2,opt,name=with_key,json=withKey,proto3" json:"with_key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupRequest) Reset() {
+	*x = BackupRequest{}
+	mi := &file_berth_v1_server_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupRequest) ProtoMessage() {}
+
+func (x *BackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_server_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
+func (*BackupRequest) Descriptor() ([]byte, []int) {
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *BackupRequest) GetNoBlobs() bool {
+	if x != nil {
+		return x.NoBlobs
+	}
+	return false
+}
+
+func (x *BackupRequest) GetWithKey() bool {
+	if x != nil {
+		return x.WithKey
+	}
+	return false
+}
+
+type BackupResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next bytes of the file.
+	Data []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	// In the last message: what the file holds and leaves out, for people to read.
+	Notes         []string `protobuf:"bytes,2,rep,name=notes,proto3" json:"notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupResponse) Reset() {
+	*x = BackupResponse{}
+	mi := &file_berth_v1_server_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupResponse) ProtoMessage() {}
+
+func (x *BackupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_server_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
+func (*BackupResponse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *BackupResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *BackupResponse) GetNotes() []string {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
 type GetStatusRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -29,7 +188,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_berth_v1_server_proto_msgTypes[0]
+	mi := &file_berth_v1_server_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41,7 +200,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[0]
+	mi := &file_berth_v1_server_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -54,7 +213,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{0}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{2}
 }
 
 type GetStatusResponse struct {
@@ -71,14 +230,24 @@ type GetStatusResponse struct {
 	GatewayUrl string `protobuf:"bytes,7,opt,name=gateway_url,json=gatewayUrl,proto3" json:"gateway_url,omitempty"`
 	NosanaUrl  string `protobuf:"bytes,8,opt,name=nosana_url,json=nosanaUrl,proto3" json:"nosana_url,omitempty"`
 	// The public key that signs the calls of jobs' logistics, in base58.
-	NodeAddress   string `protobuf:"bytes,9,opt,name=node_address,json=nodeAddress,proto3" json:"node_address,omitempty"`
+	NodeAddress string     `protobuf:"bytes,9,opt,name=node_address,json=nodeAddress,proto3" json:"node_address,omitempty"`
+	Role        ServerRole `protobuf:"varint,10,opt,name=role,proto3,enum=berth.v1.ServerRole" json:"role,omitempty"`
+	// The next three are set if the server shares a database. The epoch rises each
+	// time that a server becomes active.
+	Epoch int64 `protobuf:"varint,11,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// The database's URL, without its password.
+	Database string `protobuf:"bytes,12,opt,name=database,proto3" json:"database,omitempty"`
+	// The servers that live, this one among them, oldest first.
+	Servers []*Server `protobuf:"bytes,13,rep,name=servers,proto3" json:"servers,omitempty"`
+	// Why a standby cannot pass calls on. If set, only what is about servers is filled in.
+	Unready       string `protobuf:"bytes,14,opt,name=unready,proto3" json:"unready,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_berth_v1_server_proto_msgTypes[1]
+	mi := &file_berth_v1_server_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -90,7 +259,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[1]
+	mi := &file_berth_v1_server_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -103,7 +272,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{1}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *GetStatusResponse) GetVersion() string {
@@ -169,150 +338,72 @@ func (x *GetStatusResponse) GetNodeAddress() string {
 	return ""
 }
 
-type Node struct {
-	state             protoimpl.MessageState `protogen:"open.v1"`
-	Id                string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Pool              string                 `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
-	Runtime           string                 `protobuf:"bytes,3,opt,name=runtime,proto3" json:"runtime,omitempty"`
-	Capabilities      []string               `protobuf:"bytes,4,rep,name=capabilities,proto3" json:"capabilities,omitempty"`
-	CpuMillis         int64                  `protobuf:"varint,5,opt,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
-	MemoryBytes       int64                  `protobuf:"varint,6,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
-	BookedCpuMillis   int64                  `protobuf:"varint,7,opt,name=booked_cpu_millis,json=bookedCpuMillis,proto3" json:"booked_cpu_millis,omitempty"`
-	BookedMemoryBytes int64                  `protobuf:"varint,8,opt,name=booked_memory_bytes,json=bookedMemoryBytes,proto3" json:"booked_memory_bytes,omitempty"`
-	Gpus              []*Gpu                 `protobuf:"bytes,9,rep,name=gpus,proto3" json:"gpus,omitempty"`
-	// The newest version that the cards' driver supports.
-	Cuda          string `protobuf:"bytes,10,opt,name=cuda,proto3" json:"cuda,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Node) Reset() {
-	*x = Node{}
-	mi := &file_berth_v1_server_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Node) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Node) ProtoMessage() {}
-
-func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[2]
+func (x *GetStatusResponse) GetRole() ServerRole {
 	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
+		return x.Role
 	}
-	return mi.MessageOf(x)
+	return ServerRole_SERVER_ROLE_UNSPECIFIED
 }
 
-// Deprecated: Use Node.ProtoReflect.Descriptor instead.
-func (*Node) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{2}
-}
-
-func (x *Node) GetId() string {
+func (x *GetStatusResponse) GetEpoch() int64 {
 	if x != nil {
-		return x.Id
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *GetStatusResponse) GetDatabase() string {
+	if x != nil {
+		return x.Database
 	}
 	return ""
 }
 
-func (x *Node) GetPool() string {
+func (x *GetStatusResponse) GetServers() []*Server {
 	if x != nil {
-		return x.Pool
-	}
-	return ""
-}
-
-func (x *Node) GetRuntime() string {
-	if x != nil {
-		return x.Runtime
-	}
-	return ""
-}
-
-func (x *Node) GetCapabilities() []string {
-	if x != nil {
-		return x.Capabilities
+		return x.Servers
 	}
 	return nil
 }
 
-func (x *Node) GetCpuMillis() int64 {
+func (x *GetStatusResponse) GetUnready() string {
 	if x != nil {
-		return x.CpuMillis
-	}
-	return 0
-}
-
-func (x *Node) GetMemoryBytes() int64 {
-	if x != nil {
-		return x.MemoryBytes
-	}
-	return 0
-}
-
-func (x *Node) GetBookedCpuMillis() int64 {
-	if x != nil {
-		return x.BookedCpuMillis
-	}
-	return 0
-}
-
-func (x *Node) GetBookedMemoryBytes() int64 {
-	if x != nil {
-		return x.BookedMemoryBytes
-	}
-	return 0
-}
-
-func (x *Node) GetGpus() []*Gpu {
-	if x != nil {
-		return x.Gpus
-	}
-	return nil
-}
-
-func (x *Node) GetCuda() string {
-	if x != nil {
-		return x.Cuda
+		return x.Unready
 	}
 	return ""
 }
 
-type Gpu struct {
+// Server is one of the processes that share a database.
+type Server struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its CDI name.
-	Id        string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Model     string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
-	VramBytes int64  `protobuf:"varint,3,opt,name=vram_bytes,json=vramBytes,proto3" json:"vram_bytes,omitempty"`
-	// The job that has it, if one does.
-	Job           string `protobuf:"bytes,4,opt,name=job,proto3" json:"job,omitempty"`
+	// New at each start.
+	Id      string     `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Role    ServerRole `protobuf:"varint,2,opt,name=role,proto3,enum=berth.v1.ServerRole" json:"role,omitempty"`
+	Host    string     `protobuf:"bytes,3,opt,name=host,proto3" json:"host,omitempty"`
+	Pid     int32      `protobuf:"varint,4,opt,name=pid,proto3" json:"pid,omitempty"`
+	Version string     `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
+	// Where nodes and clients reach it, as HOST:PORT.
+	Addresses     []string               `protobuf:"bytes,6,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	StartedAt     *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Gpu) Reset() {
-	*x = Gpu{}
-	mi := &file_berth_v1_server_proto_msgTypes[3]
+func (x *Server) Reset() {
+	*x = Server{}
+	mi := &file_berth_v1_server_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Gpu) String() string {
+func (x *Server) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Gpu) ProtoMessage() {}
+func (*Server) ProtoMessage() {}
 
-func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[3]
+func (x *Server) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_server_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -323,37 +414,58 @@ func (x *Gpu) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
-func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{3}
+// Deprecated: Use Server.ProtoReflect.Descriptor instead.
+func (*Server) Descriptor() ([]byte, []int) {
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *Gpu) GetId() string {
+func (x *Server) GetId() string {
 	if x != nil {
 		return x.Id
 	}
 	return ""
 }
 
-func (x *Gpu) GetModel() string {
+func (x *Server) GetRole() ServerRole {
 	if x != nil {
-		return x.Model
+		return x.Role
+	}
+	return ServerRole_SERVER_ROLE_UNSPECIFIED
+}
+
+func (x *Server) GetHost() string {
+	if x != nil {
+		return x.Host
 	}
 	return ""
 }
 
-func (x *Gpu) GetVramBytes() int64 {
+func (x *Server) GetPid() int32 {
 	if x != nil {
-		return x.VramBytes
+		return x.Pid
 	}
 	return 0
 }
 
-func (x *Gpu) GetJob() string {
+func (x *Server) GetVersion() string {
 	if x != nil {
-		return x.Job
+		return x.Version
 	}
 	return ""
+}
+
+func (x *Server) GetAddresses() []string {
+	if x != nil {
+		return x.Addresses
+	}
+	return nil
+}
+
+func (x *Server) GetStartedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartedAt
+	}
+	return nil
 }
 
 type GetAuthorityRequest struct {
@@ -364,7 +476,7 @@ type GetAuthorityRequest struct {
 
 func (x *GetAuthorityRequest) Reset() {
 	*x = GetAuthorityRequest{}
-	mi := &file_berth_v1_server_proto_msgTypes[4]
+	mi := &file_berth_v1_server_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -376,7 +488,7 @@ func (x *GetAuthorityRequest) String() string {
 func (*GetAuthorityRequest) ProtoMessage() {}
 
 func (x *GetAuthorityRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[4]
+	mi := &file_berth_v1_server_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -389,7 +501,7 @@ func (x *GetAuthorityRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetAuthorityRequest.ProtoReflect.Descriptor instead.
 func (*GetAuthorityRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{4}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{5}
 }
 
 type GetAuthorityResponse struct {
@@ -401,7 +513,7 @@ type GetAuthorityResponse struct {
 
 func (x *GetAuthorityResponse) Reset() {
 	*x = GetAuthorityResponse{}
-	mi := &file_berth_v1_server_proto_msgTypes[5]
+	mi := &file_berth_v1_server_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -413,7 +525,7 @@ func (x *GetAuthorityResponse) String() string {
 func (*GetAuthorityResponse) ProtoMessage() {}
 
 func (x *GetAuthorityResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[5]
+	mi := &file_berth_v1_server_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -426,7 +538,7 @@ func (x *GetAuthorityResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetAuthorityResponse.ProtoReflect.Descriptor instead.
 func (*GetAuthorityResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{5}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GetAuthorityResponse) GetCertificatePem() string {
@@ -434,6 +546,271 @@ func (x *GetAuthorityResponse) GetCertificatePem() string {
 		return x.CertificatePem
 	}
 	return ""
+}
+
+type GetDiskUsageRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Asks about this node alone.
+	Node          string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetDiskUsageRequest) Reset() {
+	*x = GetDiskUsageRequest{}
+	mi := &file_berth_v1_server_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetDiskUsageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetDiskUsageRequest) ProtoMessage() {}
+
+func (x *GetDiskUsageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_server_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetDiskUsageRequest.ProtoReflect.Descriptor instead.
+func (*GetDiskUsageRequest) Descriptor() ([]byte, []int) {
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *GetDiskUsageRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+type GetDiskUsageResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unset if a node was named.
+	Server *DiskUsage   `protobuf:"bytes,1,opt,name=server,proto3" json:"server,omitempty"`
+	Nodes  []*DiskUsage `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// One for each connected node that did not answer.
+	Warnings      []string `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetDiskUsageResponse) Reset() {
+	*x = GetDiskUsageResponse{}
+	mi := &file_berth_v1_server_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetDiskUsageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetDiskUsageResponse) ProtoMessage() {}
+
+func (x *GetDiskUsageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_server_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetDiskUsageResponse.ProtoReflect.Descriptor instead.
+func (*GetDiskUsageResponse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *GetDiskUsageResponse) GetServer() *DiskUsage {
+	if x != nil {
+		return x.Server
+	}
+	return nil
+}
+
+func (x *GetDiskUsageResponse) GetNodes() []*DiskUsage {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *GetDiskUsageResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+// DiskUsage is the file system on which a server or a node keeps its files.
+type DiskUsage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for the server.
+	Node         string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Path         string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	SizeBytes    int64  `protobuf:"varint,3,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
+	FreeBytes    int64  `protobuf:"varint,4,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	ReserveBytes int64  `protobuf:"varint,5,opt,name=reserve_bytes,json=reserveBytes,proto3" json:"reserve_bytes,omitempty"`
+	// Less than the reserve is free. A node then gets no new work, and the server
+	// refuses it with RESOURCE_EXHAUSTED.
+	Full          bool       `protobuf:"varint,6,opt,name=full,proto3" json:"full,omitempty"`
+	Uses          []*DiskUse `protobuf:"bytes,7,rep,name=uses,proto3" json:"uses,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiskUsage) Reset() {
+	*x = DiskUsage{}
+	mi := &file_berth_v1_server_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiskUsage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiskUsage) ProtoMessage() {}
+
+func (x *DiskUsage) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_server_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiskUsage.ProtoReflect.Descriptor instead.
+func (*DiskUsage) Descriptor() ([]byte, []int) {
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *DiskUsage) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *DiskUsage) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *DiskUsage) GetSizeBytes() int64 {
+	if x != nil {
+		return x.SizeBytes
+	}
+	return 0
+}
+
+func (x *DiskUsage) GetFreeBytes() int64 {
+	if x != nil {
+		return x.FreeBytes
+	}
+	return 0
+}
+
+func (x *DiskUsage) GetReserveBytes() int64 {
+	if x != nil {
+		return x.ReserveBytes
+	}
+	return 0
+}
+
+func (x *DiskUsage) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
+}
+
+func (x *DiskUsage) GetUses() []*DiskUse {
+	if x != nil {
+		return x.Uses
+	}
+	return nil
+}
+
+type DiskUse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as "logs" or "images". More may be added.
+	Kind  string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Bytes int64  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// It is in a shared blob store, not on the disk.
+	Remote        bool `protobuf:"varint,3,opt,name=remote,proto3" json:"remote,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiskUse) Reset() {
+	*x = DiskUse{}
+	mi := &file_berth_v1_server_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiskUse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiskUse) ProtoMessage() {}
+
+func (x *DiskUse) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_v1_server_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiskUse.ProtoReflect.Descriptor instead.
+func (*DiskUse) Descriptor() ([]byte, []int) {
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *DiskUse) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *DiskUse) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *DiskUse) GetRemote() bool {
+	if x != nil {
+		return x.Remote
+	}
+	return false
 }
 
 type StopServerRequest struct {
@@ -444,7 +821,7 @@ type StopServerRequest struct {
 
 func (x *StopServerRequest) Reset() {
 	*x = StopServerRequest{}
-	mi := &file_berth_v1_server_proto_msgTypes[6]
+	mi := &file_berth_v1_server_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -456,7 +833,7 @@ func (x *StopServerRequest) String() string {
 func (*StopServerRequest) ProtoMessage() {}
 
 func (x *StopServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[6]
+	mi := &file_berth_v1_server_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -469,7 +846,7 @@ func (x *StopServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopServerRequest.ProtoReflect.Descriptor instead.
 func (*StopServerRequest) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{6}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{11}
 }
 
 type StopServerResponse struct {
@@ -482,7 +859,7 @@ type StopServerResponse struct {
 
 func (x *StopServerResponse) Reset() {
 	*x = StopServerResponse{}
-	mi := &file_berth_v1_server_proto_msgTypes[7]
+	mi := &file_berth_v1_server_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -494,7 +871,7 @@ func (x *StopServerResponse) String() string {
 func (*StopServerResponse) ProtoMessage() {}
 
 func (x *StopServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_v1_server_proto_msgTypes[7]
+	mi := &file_berth_v1_server_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -507,7 +884,7 @@ func (x *StopServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopServerResponse.ProtoReflect.Descriptor instead.
 func (*StopServerResponse) Descriptor() ([]byte, []int) {
-	return file_berth_v1_server_proto_rawDescGZIP(), []int{7}
+	return file_berth_v1_server_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StopServerResponse) GetActiveJobs() int32 {
@@ -521,8 +898,14 @@ var File_berth_v1_server_proto protoreflect.FileDescriptor
 
 const file_berth_v1_server_proto_rawDesc = "" +
 	"\n" +
-	"\x15berth/v1/server.proto\x12\bberth.v1\"\x12\n" +
-	"\x10GetStatusRequest\"\x9d\x02\n" +
+	"\x15berth/v1/server.proto\x12\bberth.v1\x1a\x13berth/v1/node.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"E\n" +
+	"\rBackupRequest\x12\x19\n" +
+	"\bno_blobs\x18\x01 \x01(\bR\anoBlobs\x12\x19\n" +
+	"\bwith_key\x18\x02 \x01(\bR\awithKey\":\n" +
+	"\x0eBackupResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\x12\x14\n" +
+	"\x05notes\x18\x02 \x03(\tR\x05notes\"\x12\n" +
+	"\x10GetStatusRequest\"\xbf\x03\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\x05R\x03pid\x12\x10\n" +
@@ -535,38 +918,61 @@ const file_berth_v1_server_proto_rawDesc = "" +
 	"gatewayUrl\x12\x1d\n" +
 	"\n" +
 	"nosana_url\x18\b \x01(\tR\tnosanaUrl\x12!\n" +
-	"\fnode_address\x18\t \x01(\tR\vnodeAddress\"\xbd\x02\n" +
-	"\x04Node\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
-	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x18\n" +
-	"\aruntime\x18\x03 \x01(\tR\aruntime\x12\"\n" +
-	"\fcapabilities\x18\x04 \x03(\tR\fcapabilities\x12\x1d\n" +
+	"\fnode_address\x18\t \x01(\tR\vnodeAddress\x12(\n" +
+	"\x04role\x18\n" +
+	" \x01(\x0e2\x14.berth.v1.ServerRoleR\x04role\x12\x14\n" +
+	"\x05epoch\x18\v \x01(\x03R\x05epoch\x12\x1a\n" +
+	"\bdatabase\x18\f \x01(\tR\bdatabase\x12*\n" +
+	"\aservers\x18\r \x03(\v2\x10.berth.v1.ServerR\aservers\x12\x18\n" +
+	"\aunready\x18\x0e \x01(\tR\aunready\"\xdb\x01\n" +
+	"\x06Server\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12(\n" +
+	"\x04role\x18\x02 \x01(\x0e2\x14.berth.v1.ServerRoleR\x04role\x12\x12\n" +
+	"\x04host\x18\x03 \x01(\tR\x04host\x12\x10\n" +
+	"\x03pid\x18\x04 \x01(\x05R\x03pid\x12\x18\n" +
+	"\aversion\x18\x05 \x01(\tR\aversion\x12\x1c\n" +
+	"\taddresses\x18\x06 \x03(\tR\taddresses\x129\n" +
 	"\n" +
-	"cpu_millis\x18\x05 \x01(\x03R\tcpuMillis\x12!\n" +
-	"\fmemory_bytes\x18\x06 \x01(\x03R\vmemoryBytes\x12*\n" +
-	"\x11booked_cpu_millis\x18\a \x01(\x03R\x0fbookedCpuMillis\x12.\n" +
-	"\x13booked_memory_bytes\x18\b \x01(\x03R\x11bookedMemoryBytes\x12!\n" +
-	"\x04gpus\x18\t \x03(\v2\r.berth.v1.GpuR\x04gpus\x12\x12\n" +
-	"\x04cuda\x18\n" +
-	" \x01(\tR\x04cuda\"\\\n" +
-	"\x03Gpu\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
-	"\x05model\x18\x02 \x01(\tR\x05model\x12\x1d\n" +
-	"\n" +
-	"vram_bytes\x18\x03 \x01(\x03R\tvramBytes\x12\x10\n" +
-	"\x03job\x18\x04 \x01(\tR\x03job\"\x15\n" +
+	"started_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\"\x15\n" +
 	"\x13GetAuthorityRequest\"?\n" +
 	"\x14GetAuthorityResponse\x12'\n" +
-	"\x0fcertificate_pem\x18\x01 \x01(\tR\x0ecertificatePem\"\x13\n" +
+	"\x0fcertificate_pem\x18\x01 \x01(\tR\x0ecertificatePem\")\n" +
+	"\x13GetDiskUsageRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\"\x8a\x01\n" +
+	"\x14GetDiskUsageResponse\x12+\n" +
+	"\x06server\x18\x01 \x01(\v2\x13.berth.v1.DiskUsageR\x06server\x12)\n" +
+	"\x05nodes\x18\x02 \x03(\v2\x13.berth.v1.DiskUsageR\x05nodes\x12\x1a\n" +
+	"\bwarnings\x18\x03 \x03(\tR\bwarnings\"\xd1\x01\n" +
+	"\tDiskUsage\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x1d\n" +
+	"\n" +
+	"size_bytes\x18\x03 \x01(\x03R\tsizeBytes\x12\x1d\n" +
+	"\n" +
+	"free_bytes\x18\x04 \x01(\x03R\tfreeBytes\x12#\n" +
+	"\rreserve_bytes\x18\x05 \x01(\x03R\freserveBytes\x12\x12\n" +
+	"\x04full\x18\x06 \x01(\bR\x04full\x12%\n" +
+	"\x04uses\x18\a \x03(\v2\x11.berth.v1.DiskUseR\x04uses\"K\n" +
+	"\aDiskUse\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12\x16\n" +
+	"\x06remote\x18\x03 \x01(\bR\x06remote\"\x13\n" +
 	"\x11StopServerRequest\"5\n" +
 	"\x12StopServerResponse\x12\x1f\n" +
 	"\vactive_jobs\x18\x01 \x01(\x05R\n" +
-	"activeJobs2\xed\x01\n" +
+	"activeJobs*Z\n" +
+	"\n" +
+	"ServerRole\x12\x1b\n" +
+	"\x17SERVER_ROLE_UNSPECIFIED\x10\x00\x12\x16\n" +
+	"\x12SERVER_ROLE_ACTIVE\x10\x01\x12\x17\n" +
+	"\x13SERVER_ROLE_STANDBY\x10\x022\xfb\x02\n" +
 	"\rServerService\x12D\n" +
 	"\tGetStatus\x12\x1a.berth.v1.GetStatusRequest\x1a\x1b.berth.v1.GetStatusResponse\x12M\n" +
-	"\fGetAuthority\x12\x1d.berth.v1.GetAuthorityRequest\x1a\x1e.berth.v1.GetAuthorityResponse\x12G\n" +
+	"\fGetAuthority\x12\x1d.berth.v1.GetAuthorityRequest\x1a\x1e.berth.v1.GetAuthorityResponse\x12M\n" +
+	"\fGetDiskUsage\x12\x1d.berth.v1.GetDiskUsageRequest\x1a\x1e.berth.v1.GetDiskUsageResponse\x12G\n" +
 	"\n" +
-	"StopServer\x12\x1b.berth.v1.StopServerRequest\x1a\x1c.berth.v1.StopServerResponseB5Z3github.com/berth/berth/gen/berth/v1;berthv1b\x06proto3"
+	"StopServer\x12\x1b.berth.v1.StopServerRequest\x1a\x1c.berth.v1.StopServerResponse\x12=\n" +
+	"\x06Backup\x12\x17.berth.v1.BackupRequest\x1a\x18.berth.v1.BackupResponse0\x01B5Z3github.com/berth/berth/gen/berth/v1;berthv1b\x06proto3"
 
 var (
 	file_berth_v1_server_proto_rawDescOnce sync.Once
@@ -580,31 +986,50 @@ func file_berth_v1_server_proto_rawDescGZIP() []byte {
 	return file_berth_v1_server_proto_rawDescData
 }
 
-var file_berth_v1_server_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_berth_v1_server_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_berth_v1_server_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_berth_v1_server_proto_goTypes = []any{
-	(*GetStatusRequest)(nil),     // 0: berth.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),    // 1: berth.v1.GetStatusResponse
-	(*Node)(nil),                 // 2: berth.v1.Node
-	(*Gpu)(nil),                  // 3: berth.v1.Gpu
-	(*GetAuthorityRequest)(nil),  // 4: berth.v1.GetAuthorityRequest
-	(*GetAuthorityResponse)(nil), // 5: berth.v1.GetAuthorityResponse
-	(*StopServerRequest)(nil),    // 6: berth.v1.StopServerRequest
-	(*StopServerResponse)(nil),   // 7: berth.v1.StopServerResponse
+	(ServerRole)(0),               // 0: berth.v1.ServerRole
+	(*BackupRequest)(nil),         // 1: berth.v1.BackupRequest
+	(*BackupResponse)(nil),        // 2: berth.v1.BackupResponse
+	(*GetStatusRequest)(nil),      // 3: berth.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),     // 4: berth.v1.GetStatusResponse
+	(*Server)(nil),                // 5: berth.v1.Server
+	(*GetAuthorityRequest)(nil),   // 6: berth.v1.GetAuthorityRequest
+	(*GetAuthorityResponse)(nil),  // 7: berth.v1.GetAuthorityResponse
+	(*GetDiskUsageRequest)(nil),   // 8: berth.v1.GetDiskUsageRequest
+	(*GetDiskUsageResponse)(nil),  // 9: berth.v1.GetDiskUsageResponse
+	(*DiskUsage)(nil),             // 10: berth.v1.DiskUsage
+	(*DiskUse)(nil),               // 11: berth.v1.DiskUse
+	(*StopServerRequest)(nil),     // 12: berth.v1.StopServerRequest
+	(*StopServerResponse)(nil),    // 13: berth.v1.StopServerResponse
+	(*Node)(nil),                  // 14: berth.v1.Node
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
 }
 var file_berth_v1_server_proto_depIdxs = []int32{
-	2, // 0: berth.v1.GetStatusResponse.nodes:type_name -> berth.v1.Node
-	3, // 1: berth.v1.Node.gpus:type_name -> berth.v1.Gpu
-	0, // 2: berth.v1.ServerService.GetStatus:input_type -> berth.v1.GetStatusRequest
-	4, // 3: berth.v1.ServerService.GetAuthority:input_type -> berth.v1.GetAuthorityRequest
-	6, // 4: berth.v1.ServerService.StopServer:input_type -> berth.v1.StopServerRequest
-	1, // 5: berth.v1.ServerService.GetStatus:output_type -> berth.v1.GetStatusResponse
-	5, // 6: berth.v1.ServerService.GetAuthority:output_type -> berth.v1.GetAuthorityResponse
-	7, // 7: berth.v1.ServerService.StopServer:output_type -> berth.v1.StopServerResponse
-	5, // [5:8] is the sub-list for method output_type
-	2, // [2:5] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	14, // 0: berth.v1.GetStatusResponse.nodes:type_name -> berth.v1.Node
+	0,  // 1: berth.v1.GetStatusResponse.role:type_name -> berth.v1.ServerRole
+	5,  // 2: berth.v1.GetStatusResponse.servers:type_name -> berth.v1.Server
+	0,  // 3: berth.v1.Server.role:type_name -> berth.v1.ServerRole
+	15, // 4: berth.v1.Server.started_at:type_name -> google.protobuf.Timestamp
+	10, // 5: berth.v1.GetDiskUsageResponse.server:type_name -> berth.v1.DiskUsage
+	10, // 6: berth.v1.GetDiskUsageResponse.nodes:type_name -> berth.v1.DiskUsage
+	11, // 7: berth.v1.DiskUsage.uses:type_name -> berth.v1.DiskUse
+	3,  // 8: berth.v1.ServerService.GetStatus:input_type -> berth.v1.GetStatusRequest
+	6,  // 9: berth.v1.ServerService.GetAuthority:input_type -> berth.v1.GetAuthorityRequest
+	8,  // 10: berth.v1.ServerService.GetDiskUsage:input_type -> berth.v1.GetDiskUsageRequest
+	12, // 11: berth.v1.ServerService.StopServer:input_type -> berth.v1.StopServerRequest
+	1,  // 12: berth.v1.ServerService.Backup:input_type -> berth.v1.BackupRequest
+	4,  // 13: berth.v1.ServerService.GetStatus:output_type -> berth.v1.GetStatusResponse
+	7,  // 14: berth.v1.ServerService.GetAuthority:output_type -> berth.v1.GetAuthorityResponse
+	9,  // 15: berth.v1.ServerService.GetDiskUsage:output_type -> berth.v1.GetDiskUsageResponse
+	13, // 16: berth.v1.ServerService.StopServer:output_type -> berth.v1.StopServerResponse
+	2,  // 17: berth.v1.ServerService.Backup:output_type -> berth.v1.BackupResponse
+	13, // [13:18] is the sub-list for method output_type
+	8,  // [8:13] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_berth_v1_server_proto_init() }
@@ -612,18 +1037,20 @@ func file_berth_v1_server_proto_init() {
 	if File_berth_v1_server_proto != nil {
 		return
 	}
+	file_berth_v1_node_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_v1_server_proto_rawDesc), len(file_berth_v1_server_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   8,
+			NumEnums:      1,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_berth_v1_server_proto_goTypes,
 		DependencyIndexes: file_berth_v1_server_proto_depIdxs,
+		EnumInfos:         file_berth_v1_server_proto_enumTypes,
 		MessageInfos:      file_berth_v1_server_proto_msgTypes,
 	}.Build()
 	File_berth_v1_server_proto = out.File

@@ -17,21 +17,28 @@ func overrides(r *berthv1.SubmitJobRequest) flow.Overrides {
 		Variables: o.GetVariables(),
 		Env:       o.GetEnv(),
 		Limits: model.Limits{
-			Resources: model.Resources{MilliCPU: limits.GetCpuMillis(), Memory: limits.GetMemoryBytes()},
+			Resources: model.Resources{MilliCPU: limits.GetCpuMillis(), Memory: limits.GetMemoryBytes(), Disk: limits.GetDiskBytes()},
 			PIDs:      limits.GetPids(),
 		},
 		Timeout:      o.GetTimeout().AsDuration(),
 		FailFast:     o.GetFailFast(),
+		OnLost:       o.GetOnLost(),
 		NoInit:       o.GetNoInit(),
 		Network:      model.NetworkMode(o.GetNetwork()),
 		Pool:         o.GetPool(),
+		Placement:    flow.Placement{Selector: o.GetSelector(), Node: o.GetNode(), NoQueue: o.GetNoQueue()},
 		Credentials:  credentials(r.GetCredentials()),
+		Secrets:      secretUses(o.GetSecrets()),
+		Publish:      publishedPorts(o.GetPublish()),
 		GPUs:         int(o.GetGpus()),
 		VRAM:         o.GetVramBytes(),
 		QueueTimeout: o.GetQueueTimeout().AsDuration(),
 	}
 	for _, m := range o.GetMounts() {
 		result.Mounts = append(result.Mounts, mount(m))
+	}
+	if o != nil && o.Priority != nil {
+		result.Placement.Priority = new(int(o.GetPriority()))
 	}
 	if o != nil && o.Retries != nil {
 		result.Retries = new(int(o.GetRetries()))
@@ -68,9 +75,10 @@ func credentials(wire []*berthv1.RegistryCredential) []model.Credential {
 func wireJob(job model.Job) *berthv1.Job {
 	wire := &berthv1.Job{
 		Id: job.ID, Name: job.Name, Namespace: job.Namespace, Pool: job.Demand.Pool,
-		State: wireJobState(job.Phase), Reason: text(job.Why()),
+		State: wireJobState(job.Phase), Reason: text(job.Why()), Priority: int32(job.Priority),
+		Sweep: job.Sweep.Sweep, SweepRow: int32(job.Sweep.Row),
 		Attempts: int32(len(job.Allocations)), Retries: int32(job.Retries), Node: job.Node,
-		BookedCpuMillis: job.Demand.Resources.MilliCPU, BookedMemoryBytes: job.Demand.Resources.Memory,
+		BookedCpuMillis: job.Demand.Resources.MilliCPU, BookedMemoryBytes: job.Demand.Resources.Memory, BookedDiskBytes: job.Demand.Resources.Disk,
 		CreatedAt: timestamp(job.CreatedAt), StartedAt: timestamp(job.StartedAt), EndedAt: timestamp(job.EndedAt),
 	}
 	for _, e := range job.Errors {
@@ -95,9 +103,10 @@ func wireOp(view *jobs.View, index int) *berthv1.Op {
 	op := &berthv1.Op{
 		Index: int32(state.Index), Id: task.Name, Group: task.Group,
 		State: wireOpState(state.Phase), Ready: state.Ready, Reason: text(view.Reason(index)),
-		OutOfMemory: state.OutOfMemory, Restarts: int32(state.Restarts), Reruns: int32(state.Run), Output: text(state.Output),
+		OutOfMemory: state.OutOfMemory, DiskFull: state.DiskFull, Restarts: int32(state.Restarts), Reruns: int32(state.Run), Output: text(state.Output),
 		Image: text(state.Image), ImageDigest: state.ImageDigest, Warnings: texts(state.Warnings),
-		Limits:    &berthv1.Limits{CpuMillis: task.Limits.MilliCPU, MemoryBytes: task.Limits.Memory, Pids: task.Limits.PIDs},
+		Limits:    &berthv1.Limits{CpuMillis: task.Limits.MilliCPU, MemoryBytes: task.Limits.Memory, DiskBytes: task.Limits.Disk, Pids: task.Limits.PIDs},
+		Published: wirePublishedPorts(task.Published), Secrets: wireSecretUses(task.Secrets),
 		StartedAt: timestamp(state.BeganAt), EndedAt: timestamp(state.EndedAt),
 	}
 	if !state.Phase.Ended() {
@@ -124,13 +133,17 @@ func wireOp(view *jobs.View, index int) *berthv1.Op {
 		op.Results = map[string]*berthv1.Result{}
 	}
 	for name, result := range state.Results {
-		wire := &berthv1.Result{Error: result.Error}
-		for _, value := range result.Values {
-			wire.Values = append(wire.Values, &berthv1.ResultValue{Text: value})
-		}
-		op.Results[name] = wire
+		op.Results[name] = wireResult(result)
 	}
 	return op
+}
+
+func wireResult(result model.Result) *berthv1.Result {
+	wire := &berthv1.Result{Error: result.Error}
+	for _, value := range result.Values {
+		wire.Values = append(wire.Values, &berthv1.ResultValue{Text: value})
+	}
+	return wire
 }
 
 func wireJobState(phase model.JobPhase) berthv1.JobState {

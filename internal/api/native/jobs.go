@@ -17,16 +17,27 @@ import (
 
 type jobService struct{ jobs *jobs.Service }
 
-func (s jobService) SubmitJob(ctx context.Context, r *berthv1.SubmitJobRequest) (*berthv1.SubmitJobResponse, error) {
-	submission := jobs.Submission{Name: r.GetName(), Definition: r.GetDefinition(), Overrides: overrides(r)}
+func submissionOf(ctx context.Context, r *berthv1.SubmitJobRequest) (jobs.Submission, error) {
+	submission := jobs.Submission{Namespace: namespaceOf(ctx), Trusted: callerOf(ctx).Platform(), Name: r.GetName(), Definition: r.GetDefinition(), Overrides: overrides(r)}
 	if c := r.GetCommand(); c != nil {
 		submission.Command = &flow.Command{Image: c.GetImage(), Entrypoint: c.GetEntrypoint(), Args: c.GetArgs(), WorkDir: c.GetWorkDir(), Output: c.GetOutput()}
 		for _, port := range c.GetExpose() {
 			if port == 0 || port > math.MaxUint16 {
-				return nil, model.Refuse(model.ErrInvalid, fmt.Errorf("--expose: %d is not a port", port))
+				return submission, model.Refuse(model.ErrInvalid, fmt.Errorf("--expose: %d is not a port", port))
 			}
 			submission.Command.Ports = append(submission.Command.Ports, uint16(port))
 		}
+	}
+	return submission, nil
+}
+
+func (s jobService) SubmitJob(ctx context.Context, r *berthv1.SubmitJobRequest) (*berthv1.SubmitJobResponse, error) {
+	submission, err := submissionOf(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	if submission.Key, err = keyOf(r); err != nil {
+		return nil, err
 	}
 	id, warnings, err := s.jobs.Submit(ctx, submission)
 	if err != nil {
@@ -51,24 +62,12 @@ func (s jobService) GetJob(ctx context.Context, r *berthv1.GetJobRequest) (*bert
 	return response, nil
 }
 
-func (s jobService) ListJobs(ctx context.Context, r *berthv1.ListJobsRequest) (*berthv1.ListJobsResponse, error) {
-	page, next, err := s.jobs.List(ctx, r.GetPageToken(), int(r.GetPageSize()))
-	if err != nil {
-		return nil, err
-	}
-	response := &berthv1.ListJobsResponse{NextPageToken: next}
-	for _, job := range page {
-		response.Jobs = append(response.Jobs, wireJob(job))
-	}
-	return response, nil
-}
-
 func (s jobService) WatchJob(ctx context.Context, r *berthv1.WatchJobRequest, stream *connect.ServerStream[berthv1.WatchJobResponse]) error {
-	for view, err := range s.jobs.Watch(ctx, r.GetId()) {
+	for view, err := range s.jobs.Resume(ctx, r.GetId(), r.GetRevision()) {
 		if err != nil {
 			return err
 		}
-		if err := stream.Send(&berthv1.WatchJobResponse{Job: wireJob(view.Job), Ops: changedOps(view)}); err != nil {
+		if err := stream.Send(&berthv1.WatchJobResponse{Job: wireJob(view.Job), Ops: changedOps(view), Revision: view.Revision}); err != nil {
 			return err
 		}
 	}
@@ -76,12 +75,15 @@ func (s jobService) WatchJob(ctx context.Context, r *berthv1.WatchJobRequest, st
 }
 
 func (s jobService) StopJob(ctx context.Context, r *berthv1.StopJobRequest) (*berthv1.StopJobResponse, error) {
-	want := model.WantStop
-	if r.GetKill() {
-		want = model.WantKill
-	}
-	id, err := s.jobs.Stop(ctx, r.GetId(), want)
+	id, err := s.jobs.Stop(ctx, r.GetId(), stopOrKill(r.GetKill()))
 	return &berthv1.StopJobResponse{Id: id}, err
+}
+
+func stopOrKill(kill bool) model.Want {
+	if kill {
+		return model.WantKill
+	}
+	return model.WantStop
 }
 
 func (s jobService) DeleteJob(ctx context.Context, r *berthv1.DeleteJobRequest) (*berthv1.DeleteJobResponse, error) {
@@ -124,7 +126,11 @@ func (s jobService) ReadLogs(ctx context.Context, r *berthv1.ReadLogsRequest, st
 
 func (s jobService) ReadFlowState(ctx context.Context, r *berthv1.ReadFlowStateRequest, stream *connect.ServerStream[berthv1.ReadFlowStateResponse]) error {
 	w := bufio.NewWriterSize(flowStateWriter{stream}, 64<<10)
-	if err := s.jobs.WriteFlowState(ctx, r.GetId(), w); err != nil {
+	write := s.jobs.WriteFlowState
+	if !callerOf(ctx).Allows(model.RoleEditor, namespaceOf(ctx)) {
+		write = s.jobs.PeekFlowState
+	}
+	if err := write(ctx, r.GetId(), w); err != nil {
 		return err
 	}
 	return w.Flush()

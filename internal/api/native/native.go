@@ -15,12 +15,18 @@ import (
 	berthv1 "github.com/berth/berth/gen/berth/v1"
 	"github.com/berth/berth/gen/berth/v1/berthv1connect"
 	"github.com/berth/berth/internal/control/access"
+	"github.com/berth/berth/internal/control/audit"
 	"github.com/berth/berth/internal/control/authority"
+	"github.com/berth/berth/internal/control/backup"
 	"github.com/berth/berth/internal/control/endpoints"
 	"github.com/berth/berth/internal/control/files"
+	"github.com/berth/berth/internal/control/images"
 	"github.com/berth/berth/internal/control/jobs"
+	"github.com/berth/berth/internal/control/namespaces"
 	"github.com/berth/berth/internal/control/nodes"
 	"github.com/berth/berth/internal/control/pools"
+	"github.com/berth/berth/internal/control/secrets"
+	"github.com/berth/berth/internal/control/space"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/jobspec"
 )
@@ -30,14 +36,21 @@ const maxRequest = 2 * jobspec.MaxSize
 
 // Config is what the protocol is served from.
 type Config struct {
-	Jobs      *jobs.Service
-	Nodes     *nodes.Registry
-	Endpoints *endpoints.Service
-	Files     *files.Service
-	Pools     *pools.Service
-	Access    *access.Service
-	Authority *authority.Authority
-	Process   Process
+	Jobs       *jobs.Service
+	Nodes      *nodes.Registry
+	Registrar  *nodes.Registrar
+	Endpoints  *endpoints.Service
+	Files      *files.Service
+	Images     *images.Service
+	Secrets    *secrets.Service
+	Space      *space.Surveyor
+	Pools      *pools.Service
+	Access     *access.Service
+	Authority  *authority.Authority
+	Backups    *backup.Source
+	Process    Process
+	Namespaces *namespaces.Service
+	Audit      *audit.Trail
 	// IdleExit, unless zero, makes Serve return when there has been no call and no
 	// job for at least so long.
 	IdleExit time.Duration
@@ -53,6 +66,8 @@ type Process struct {
 	GatewayURL, NosanaURL string
 	// NodeAddress is the public key that signs the calls of logistics.
 	NodeAddress string
+	// Peers is nil for a server with a database to itself.
+	Peers *Peers
 	// Stop makes it exit, without waiting.
 	Stop func()
 }
@@ -60,16 +75,21 @@ type Process struct {
 func newHandler(c Config) http.Handler {
 	options := connect.WithHandlerOptions(
 		connect.WithReadMaxBytes(maxRequest),
-		connect.WithInterceptors(errorCodes{}),
+		connect.WithInterceptors(errorCodes{}, recorder{}),
 		connect.WithCompression("gzip", nil, nil), // on a socket it only costs time
 	)
 	mux := http.NewServeMux()
+	mux.Handle(berthv1connect.NewAccessServiceHandler(accessService{c.Access, c.Audit}, options))
+	mux.Handle(berthv1connect.NewNamespaceServiceHandler(namespaceService{c.Namespaces}, options))
 	mux.Handle(berthv1connect.NewJobServiceHandler(jobService{c.Jobs}, options))
-	mux.Handle(berthv1connect.NewImageServiceHandler(imageService{c.Nodes}, options))
-	mux.Handle(berthv1connect.NewServerServiceHandler(serverService{c.Nodes, c.Authority, c.Process}, options))
+	mux.Handle(berthv1connect.NewImageServiceHandler(imageService{c.Images}, options))
+	mux.Handle(berthv1connect.NewServerServiceHandler(serverService{c.Space, c.Nodes, c.Authority, c.Process, c.Backups, c.Namespaces}, options))
 	mux.Handle(berthv1connect.NewEndpointServiceHandler(newEndpointService(c), options))
 	mux.Handle(berthv1connect.NewFileServiceHandler(newFileService(c), options))
+	mux.Handle(berthv1connect.NewSweepServiceHandler(sweepService{c.Jobs}, options))
+	mux.Handle(berthv1connect.NewNodeServiceHandler(nodeService{c.Namespaces, c.Nodes, c.Registrar}, options))
 	mux.Handle(berthv1connect.NewPoolServiceHandler(newPoolService(c), options))
+	mux.Handle(berthv1connect.NewSecretServiceHandler(secretService{c.Secrets}, options))
 	mux.Handle(berthv1connect.NewTokenServiceHandler(newTokenService(c), options))
 	return mux
 }
@@ -98,18 +118,26 @@ func withCode(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
-	if errors.Is(ctx.Err(), context.Canceled) {
+	if errors.Is(ctx.Err(), context.Canceled) && access.Revoked(ctx) == nil {
 		// If the caller is still there to read this, the server is on its way out.
 		return connect.NewError(connect.CodeUnavailable, errors.New("the server is stopping"))
 	}
 	code := connect.CodeOf(err)
 	switch {
+	case errors.Is(err, access.ErrUnauthenticated):
+		code = connect.CodeUnauthenticated
+	case errors.Is(err, model.ErrDenied):
+		code = connect.CodePermissionDenied
 	case errors.Is(err, model.ErrNotFound):
 		code = connect.CodeNotFound
 	case errors.Is(err, model.ErrInvalid):
 		code = connect.CodeInvalidArgument
 	case errors.Is(err, model.ErrConflict):
 		code = connect.CodeFailedPrecondition
+	case errors.Is(err, model.ErrDiskFull):
+		code = connect.CodeResourceExhausted
+	case errors.Is(err, model.ErrExpired):
+		code = connect.CodeOutOfRange
 	case errors.Is(err, model.ErrUnavailable):
 		code = connect.CodeUnavailable
 	case code != connect.CodeUnknown:
@@ -122,9 +150,12 @@ func withCode(ctx context.Context, err error) error {
 func text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
 
 type serverService struct {
-	nodes     *nodes.Registry
-	authority *authority.Authority
-	process   Process
+	space      *space.Surveyor
+	nodes      *nodes.Registry
+	authority  *authority.Authority
+	process    Process
+	backups    *backup.Source
+	namespaces *namespaces.Service
 }
 
 func (s serverService) GetStatus(ctx context.Context, _ *berthv1.GetStatusRequest) (*berthv1.GetStatusResponse, error) {
@@ -133,25 +164,14 @@ func (s serverService) GetStatus(ctx context.Context, _ *berthv1.GetStatusReques
 		return nil, err
 	}
 	status := &berthv1.GetStatusResponse{
-		Version: s.process.Version, Pid: int32(s.process.PID), Url: text(s.process.URL),
 		ActiveJobs: int32(summary.Jobs), Allocations: int32(summary.Allocations),
-		GatewayUrl: s.process.GatewayURL, NosanaUrl: s.process.NosanaURL, NodeAddress: s.process.NodeAddress,
+		NodeAddress: s.process.NodeAddress,
 	}
+	s.process.describe(status)
 	for _, n := range summary.Nodes {
-		node := &berthv1.Node{
-			Id: n.ID, Pool: n.Pool, Runtime: text(n.Runtime), Cuda: n.CUDA,
-			CpuMillis: n.Capacity.MilliCPU, MemoryBytes: n.Capacity.Memory,
-			BookedCpuMillis: n.Booked.MilliCPU, BookedMemoryBytes: n.Booked.Memory,
-		}
-		for _, capability := range n.Capabilities {
-			node.Capabilities = append(node.Capabilities, string(capability))
-		}
-		for _, card := range n.GPUs {
-			node.Gpus = append(node.Gpus, &berthv1.Gpu{Id: card.ID, Model: text(card.Model), VramBytes: card.VRAM, Job: n.GPUHolders[card.ID]})
-		}
-		status.Nodes = append(status.Nodes, node)
+		status.Nodes = append(status.Nodes, wireNode(n))
 	}
-	return status, nil
+	return tenantStatus(ctx, s.namespaces, status)
 }
 
 func (s serverService) GetAuthority(context.Context, *berthv1.GetAuthorityRequest) (*berthv1.GetAuthorityResponse, error) {

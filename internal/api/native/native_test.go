@@ -66,7 +66,7 @@ func TestRefusalsHaveTheirCodeAndTheWayOut(t *testing.T) {
 		{logs(&berthv1.ReadLogsRequest{Id: running, Attempt: 2}), notFound, "no attempt 2"},
 		{logs(&berthv1.ReadLogsRequest{Id: ended, Attempt: 2}), notFound, "no attempt 2"},
 		{logs(&berthv1.ReadLogsRequest{Id: running, Offsets: map[string]int64{"main": -1}}), invalid, "negative"},
-		{second(c.Images.RemoveImage(ctx, &berthv1.RemoveImageRequest{})), connect.CodeUnavailable, "not UTF-8"},
+		{second(c.Images.ListImages(ctx, &berthv1.ListImagesRequest{Node: "n"})), connect.CodeUnavailable, "not UTF-8"},
 	} {
 		if connect.CodeOf(want.err) != want.code || !strings.Contains(fmt.Sprint(want.err), want.text) {
 			t.Errorf("got %v, want %s with %q", want.err, want.code, want.text)
@@ -129,7 +129,7 @@ func TestForcedDeleteKillsTheJobAndLeavesNothing(t *testing.T) {
 	for killed := false; !killed; {
 		assignments, err := c.session.Assignments(t.Context())
 		c.must(err)
-		killed = slices.ContainsFunc(assignments, func(a model.Allocation) bool { return a.Want == model.WantKill })
+		killed = slices.ContainsFunc(assignments.Allocations, func(a model.Allocation) bool { return a.Want == model.WantKill })
 	}
 	c.report(id, model.AllocationFinished, model.Outcome{Cause: model.CauseOwner})
 	c.putLog(id, 0, "late")
@@ -138,7 +138,7 @@ func TestForcedDeleteKillsTheJobAndLeavesNothing(t *testing.T) {
 
 	status, err := c.Server.GetStatus(t.Context(), &berthv1.GetStatusRequest{})
 	c.must(err)
-	logs, _ := os.ReadDir(c.logs)
+	logs, _ := os.ReadDir(c.logs + "/logs")
 	_, err = c.Jobs.GetJob(t.Context(), &berthv1.GetJobRequest{Id: id})
 	if len(logs) > 0 || connect.CodeOf(err) != connect.CodeNotFound || status.GetNodes()[0].GetBookedMemoryBytes() != 0 {
 		t.Errorf("logs: %v; the job: %v; the server: %v", logs, err, status)

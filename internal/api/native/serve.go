@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"sync/atomic"
 	"time"
+
+	"github.com/berth/berth/internal/control/access"
 )
 
 const (
@@ -17,10 +19,10 @@ const (
 )
 
 // Serve answers on the listener until the context ends. It checks no
-// credentials: whoever can connect has full control.
+// credentials: whoever can connect is a platform admin.
 func Serve(ctx context.Context, listener net.Listener, c Config) error {
 	var calls activity
-	handler := newHandler(c)
+	handler := newGuard(c, func(*http.Request) (access.Caller, error) { return access.Local(), nil })
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			calls.begun.Add(1)
@@ -52,6 +54,10 @@ func Serve(ctx context.Context, listener net.Listener, c Config) error {
 			idle = calls.idleSinceLastLook(err != nil || summary.Jobs+summary.Allocations > 0 || c.Pools.Fetching(ctx))
 		}
 	}
+	return shutDown(ctx, server)
+}
+
+func shutDown(ctx context.Context, server *http.Server) error {
 	stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 	defer cancel()
 	if err := server.Shutdown(stopping); !errors.Is(err, context.DeadlineExceeded) {

@@ -51,13 +51,12 @@ func newServer(t *testing.T, anyMessage bool) *server {
 	})
 	books := ledger.New(db, time.Now, jobs.Control)
 	core.Go(func() { _ = books.Run(t.Context()) })
-	s.must(books.Commit(t.Context(), nodes.Register(model.Node{ID: "n", Pool: model.DefaultPool})))
-	uploads, err := files.Open(filepath.Join(dir, "files"))
-	s.must(err)
+	s.must(books.Commit(t.Context(), nodes.Register(model.Node{ID: "n", Pool: model.DefaultPool}, time.Minute)))
+	uploads := files.New(blob.Dir(filepath.Join(dir, "files")))
 	public, private, err := ed25519.GenerateKey(nil)
 	s.must(err)
 	s.owner, s.OwnerKeys, s.AnyMessage, s.Log = private, []string{base58.Encode(public)}, anyMessage, slog.New(slog.DiscardHandler)
-	s.Nodes = nodes.NewRegistry(books, db, blob.Dir(filepath.Join(dir, "logs")), uploads, model.Ingress{})
+	s.Nodes = nodes.NewRegistry(nodes.Config{Ledger: books, Store: db, Blobs: blob.Dir(filepath.Join(dir, "logs")), Files: uploads, Ingress: model.Ingress{}})
 	s.Jobs = &jobs.Service{Ledger: books, Store: db, Nodes: s.Nodes, Files: uploads, Now: time.Now}
 	s.Access = &access.Service{Ledger: books, Store: db, Now: time.Now}
 
@@ -92,7 +91,7 @@ func (s *server) submit(timeout time.Duration) string {
 
 func (s *server) token(role model.Role, namespace string) string {
 	s.Helper()
-	_, bearer, err := s.Access.Create(s.Context(), access.Request{Role: role, Namespace: namespace})
+	_, bearer, err := s.Access.CreateToken(s.Context(), access.Local(), access.TokenRequest{Role: role, Namespace: namespace})
 	s.must(err)
 	return string(bearer)
 }
@@ -172,7 +171,7 @@ func TestEveryJobRouteNeedsItsRole(t *testing.T) {
 		}
 		got := fmt.Sprint(s.status(of(id), ""), s.status(of(id), viewer+"x"), s.status(of("nosuch"), ""), s.status(of(id), stranger),
 			s.status(of("nosuch"), editor), s.status(of(id[:7]), editor), refused(viewer), refused(editor))
-		if want := fmt.Sprint(401, 401, 401, 403, unknown, unknown, writes, false); got != want {
+		if want := fmt.Sprint(401, 401, 401, unknown, unknown, unknown, writes, false); got != want {
 			t.Errorf("%s: got %s, want %s", route, got, want)
 		}
 	}
@@ -225,7 +224,7 @@ func TestSocketSaysWhyItCloses(t *testing.T) {
 	}
 	for _, path := range []string{"/flog", "/log", "/status"} {
 		want[subscription(path, "", id)] = 3000
-		want[subscription(path, s.token(model.RoleEditor, "other"), id)] = 3000
+		want[subscription(path, s.token(model.RoleEditor, "other"), id)] = 1007
 		want[subscription(path, viewer, "nosuch")] = 1007
 		want[subscription(path, viewer, "")] = 1007
 	}
@@ -248,7 +247,7 @@ func TestStreamsEndWithTheirToken(t *testing.T) {
 	id, viewer := s.submit(0), s.token(model.RoleViewer, "")
 	events, conn := s.open("GET /job/"+id+"/info", viewer), s.subscribed(viewer, id)
 	defer events.Body.Close()
-	_, err := s.Access.Remove(t.Context(), viewer)
+	err := s.Access.Revoke(t.Context(), access.Local(), viewer)
 	s.must(err)
 	if got := s.closeCode(conn); got != 3000 {
 		t.Errorf("the socket closed with %d", got)

@@ -7,37 +7,33 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/control/ledger"
+	"github.com/berth/berth/internal/flow"
 	"github.com/berth/berth/internal/model"
-	"github.com/berth/berth/internal/scheduler"
-)
-
-// What a job books of a resource that it does not limit, so that a flood of
-// such jobs queues.
-const (
-	defaultMilliCPU = 50
-	defaultMemory   = 64 << 20
 )
 
 const (
-	reasonBehind  = "waiting behind earlier jobs; see `berth job ls`"
+	// reasonQueued is stored. A reader gets the scheduler's word in its place.
+	reasonQueued  = "waiting for its turn"
 	reasonStopped = "stopped on request"
 )
 
-func demand(plan *model.Plan, pool string) model.Demand {
-	request := plan.Request()
-	if request.MilliCPU == 0 {
-		request.MilliCPU = defaultMilliCPU
+// demand is what a job states. Its admission adds the defaults.
+func demand(compiled *flow.Compiled) model.Demand {
+	plan := &compiled.Plan
+	return model.Demand{
+		Pool: compiled.Pool, Resources: plan.Request(), Capabilities: plan.Needs(), GPU: plan.GPU, HostPorts: plan.HostPorts(),
+		Selector: compiled.Placement.Selector, Node: compiled.Placement.Node, Volumes: flow.NamedVolumes(plan), Image: flow.FirstImage(plan),
 	}
-	if request.Memory == 0 {
-		request.Memory = defaultMemory
-	}
-	return model.Demand{Pool: pool, Resources: request, Capabilities: plan.Needs(), GPU: plan.GPU}
 }
 
-// admit decides to take a job in: to queue it, unless no node could ever honour
+// admit decides to take a job in: to queue it, unless the scheduler refuses
 // it, or to have it await its definition.
 func admit(job model.Job, plan *model.Plan, routes []model.Route) ledger.Decision {
 	return func(s *ledger.State, now time.Time) (model.Changes, error) {
+		job, plan, err := bindSecrets(s, job, plan)
+		if err != nil {
+			return model.Changes{}, err
+		}
 		event := "accepted"
 		if job.Phase == model.JobAwaiting {
 			if s.Jobs[job.ID].Phase != model.JobAwaiting {
@@ -47,16 +43,15 @@ func admit(job model.Job, plan *model.Plan, routes []model.Route) ledger.Decisio
 		} else {
 			job.CreatedAt = now
 		}
-		job.Phase, job.Since, job.Reason = model.JobQueued, now, reasonBehind
-		switch placement := s.Index.Place(job.Demand); {
-		case placement.Fit == scheduler.Unable:
-			return model.Changes{}, model.Refuse(model.ErrConflict, errors.New(placement.Reason))
+		job.Phase, job.Since, job.Reason = model.JobQueued, now, reasonQueued
+		job.Demand = withDefaults(s, job)
+		switch why, refused := s.Index.Refuses(ledger.Request(job)); {
+		case refused:
+			return model.Changes{}, refuse(s, job, now, why)
 		case plan.Logistics.Send.Mode == model.TransferListen:
 			job.Phase, job.Reason = model.JobAwaiting, "waiting for its definition; give it with `berth job supply`"
 		case plan.Logistics.Send.Mode == model.TransferCall:
 			job.Phase, job.Reason = model.JobAwaiting, "fetching its definition"
-		case placement.Fit == scheduler.TooLarge:
-			job.Reason = placement.Reason
 		}
 		changes := record(job, now, event)
 		changes.Plans, changes.Routes = []model.OwnedPlan{{Owner: job.ID, Plan: plan}}, routes
@@ -76,7 +71,7 @@ func expire(seen model.Job) ledger.Decision {
 			return model.Changes{}, nil
 		}
 		job.Cause = model.CauseTimeout
-		return end(job, now, model.JobTimedOut, model.ExitCodeTimeout, fmt.Sprintf("gave up after %s: %s", job.QueueTimeout, job.Reason)), nil
+		return end(job, now, model.JobTimedOut, model.ExitCodeTimeout, fmt.Sprintf("gave up after %s: %s", job.QueueTimeout, whyWaiting(s, job))), nil
 	}
 }
 
@@ -124,10 +119,10 @@ func stop(id string, want model.Want) ledger.Decision {
 			return end(job, now, model.JobStopped, model.ExitCodeStopped, reasonStopped), nil
 		}
 		a := s.Allocations[job.Allocation()]
-		if a.Want >= want {
+		if a.Want >= want && a.StoppedByOwner() {
 			return model.Changes{}, nil
 		}
-		a.Want = want
+		a.Want, a.Cause = max(a.Want, want), ""
 		a.Generation++
 		job.Reason = "stopping"
 		if want == model.WantKill {
@@ -140,7 +135,7 @@ func stop(id string, want model.Want) ledger.Decision {
 }
 
 // Control is the jobs' ledger.Controller. It concludes the jobs whose attempts
-// have finished, and otherwise starts the next job that has room.
+// have finished and lets sweeps go on, and otherwise starts the next job that has room.
 func Control(s *ledger.State, now time.Time, applied model.Changes) model.Changes {
 	var changes model.Changes
 	for _, a := range applied.Allocations {
@@ -149,7 +144,7 @@ func Control(s *ledger.State, now time.Time, applied model.Changes) model.Change
 			changes.Append(conclude(job, a, now))
 		}
 	}
-	if !changes.Empty() {
+	if changes.Append(releaseRows(s, now, applied.Jobs)); !changes.Empty() {
 		return changes
 	}
 	return dispatch(s, now)
@@ -160,19 +155,24 @@ func conclude(job model.Job, a model.Allocation, now time.Time) model.Changes {
 	job.Cause = outcome.Cause
 	code := outcome.ExitCode
 	switch {
-	case outcome.Cause == model.CauseOwner:
+	case outcome.Cause == model.CauseRestore:
+		return endUnknown(job, now, outcome.Reason)
+	case outcome.Cause == model.CauseOwner, a.StoppedByOwner() && (outcome.Cause == model.CauseLost || outcome.Cause == model.CauseDrain):
 		return end(job, now, model.JobStopped, model.ExitCodeStopped, reasonStopped)
 	case outcome.Cause == model.CauseTimeout:
 		return end(job, now, model.JobTimedOut, model.ExitCodeTimeout, outcome.Reason)
-	case outcome.Cause == model.CauseNodeDown:
+	case outcome.Cause == model.CauseNodeDown, outcome.Cause == model.CauseLost, outcome.Cause == model.CauseDrain:
 		code = model.ExitCodeBerth
 	case code == 0:
 		return end(job, now, model.JobSucceeded, 0, "")
 	}
-	if len(job.Allocations) > job.Retries || a.Want != model.WantRun {
+	if len(job.Allocations) > job.Retries || a.StoppedByOwner() {
 		return end(job, now, model.JobFailed, code, outcome.Reason)
 	}
-	job.Phase, job.Since, job.Cause, job.Reason = model.JobQueued, now, "", reasonBehind
+	if a.Restored != 0 {
+		return end(job, now, model.JobFailed, code, outcome.Reason+reasonNoRetry)
+	}
+	job.Phase, job.Since, job.Cause, job.Reason = model.JobQueued, now, "", reasonQueued
 	return record(job, now, fmt.Sprintf("attempt %d failed: %s", len(job.Allocations), outcome.Reason))
 }
 

@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
@@ -19,6 +20,15 @@ func (s *Service) WriteFlowState(ctx context.Context, id string, w io.Writer) er
 	}
 	if awaitsCollection(v.Job) {
 		return s.collect(ctx, v, w)
+	}
+	return s.writeState(ctx, v, w)
+}
+
+// PeekFlowState is WriteFlowState for a reader who may not end the job.
+func (s *Service) PeekFlowState(ctx context.Context, id string, w io.Writer) error {
+	v, err := s.Get(ctx, id)
+	if err != nil {
+		return err
 	}
 	return s.writeState(ctx, v, w)
 }
@@ -59,6 +69,12 @@ func (s *Service) writeState(ctx context.Context, v *View, w io.Writer) error {
 		if v.Tasks[task].BeganAt.IsZero() && v.Tasks[task].Run == 0 {
 			return func(func(model.LogChunk, error) bool) {}
 		}
-		return s.Nodes.ReadLog(ctx, v.Allocation, model.LogRequest{Task: task})
+		// A final state waits for a silent node's logs. Any other is needed now, with those that there are.
+		final := v.Allocation.Status.Phase >= model.AllocationFinished
+		return func(yield func(model.LogChunk, error) bool) {
+			s.Nodes.ReadLog(ctx, v.Allocation, model.LogRequest{Task: task}, final)(func(chunk model.LogChunk, err error) bool {
+				return !errors.Is(err, model.ErrConflict) && yield(chunk, err)
+			})
+		}
 	})
 }

@@ -4,22 +4,21 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/berth/berth/internal/control/files"
+	"github.com/berth/berth/internal/control/idempotency"
 	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/control/nodes"
+	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/store"
 )
-
-const maxPageSize = 1000
 
 // A Service is what the protocols call to work with jobs. Its methods take an
 // id or any unique start of one, and fail with model.ErrNotFound otherwise.
@@ -28,24 +27,34 @@ type Service struct {
 	Store  *store.Store
 	Nodes  *nodes.Registry
 	Files  *files.Service
-	Now    func() time.Time
+	// Disk, if set, turns new jobs away while it is full.
+	Disk *disk.Guard
+	// Keys may be nil if no submission has a key.
+	Keys *idempotency.Keys
+	Now  func() time.Time
 
 	// compiling lets one definition be parsed at a time: a large one takes many
 	// times its size in memory. redacting does so for readers, who must not hold up
 	// a submission.
 	compiling, redacting sync.Mutex
+	// retrying keeps two callers from each running a sweep's failed rows again.
+	retrying sync.Mutex
 }
 
-// Find returns a job.
+// Find returns a job. See Within for whose.
 func (s *Service) Find(ctx context.Context, id string) (model.Job, error) {
 	if id == "" {
 		return model.Job{}, model.Refuse(model.ErrInvalid, errors.New("the job id is empty"))
 	}
 	job, err := s.Store.Job(ctx, id)
+	namespace := scope(ctx)
+	if err == nil && namespace != "" && job.Namespace != namespace {
+		return model.Job{}, notFound(id)
+	}
 	if !errors.Is(err, model.ErrNotFound) {
 		return job, err
 	}
-	switch found, err := s.Store.JobsByPrefix(ctx, id, 2); {
+	switch found, err := s.Store.JobsByPrefix(ctx, namespace, id, 2); {
 	case err != nil:
 		return model.Job{}, err
 	case len(found) == 0:
@@ -60,27 +69,6 @@ func (s *Service) Find(ctx context.Context, id string) (model.Job, error) {
 
 func notFound(id string) error {
 	return model.Refuse(model.ErrNotFound, fmt.Errorf("there is no job %q; `berth job ls` lists them", id))
-}
-
-// List returns a page of jobs, newest first, and the token of the next page if
-// there may be one.
-func (s *Service) List(ctx context.Context, token string, size int) (page []model.Job, next string, err error) {
-	var cursor store.JobCursor
-	if token != "" {
-		created, id, _ := strings.Cut(token, "/")
-		cursor.ID = id
-		if cursor.Created, err = strconv.ParseInt(created, 10, 64); err != nil || id == "" {
-			return nil, "", model.Refuse(model.ErrInvalid, errors.New("the page token is not one that this server gave out"))
-		}
-	}
-	if size <= 0 || size > maxPageSize {
-		size = maxPageSize
-	}
-	if page, err = s.Store.Jobs(ctx, cursor, size); len(page) == size {
-		last := page[size-1]
-		next = fmt.Sprintf("%d/%s", last.CreatedAt.UnixNano(), last.ID)
-	}
-	return page, next, err
 }
 
 // Events returns the history of the job with exactly this id.
@@ -113,21 +101,11 @@ func (s *Service) Delete(ctx context.Context, id string, force bool) (string, er
 			return "", err
 		}
 	}
+	defer s.Nodes.ForgoLogs(job.Allocations)()
 	if job, err = s.awaitRelease(ctx, job.ID); err != nil {
 		return "", err
 	}
-	// Files and logs go first: after a crash the job is still listed and can be deleted again.
-	if err := s.Files.Drop(job); err != nil {
-		return "", err
-	}
-	for _, allocation := range job.Allocations {
-		if err := s.Nodes.DeleteLogs(allocation); err != nil {
-			return "", err
-		}
-	}
-	return job.ID, s.Ledger.Commit(ctx, func(*ledger.State, time.Time) (model.Changes, error) {
-		return model.Changes{DeletedJobs: []string{job.ID}}, nil
-	})
+	return job.ID, s.remove(ctx, job)
 }
 
 func (s *Service) awaitRelease(ctx context.Context, id string) (model.Job, error) {
@@ -139,18 +117,23 @@ func (s *Service) awaitRelease(ctx context.Context, id string) (model.Job, error
 			return job, err
 		}
 		released := job.Phase.Ended()
+		var absent error
 		err = s.Ledger.View(ctx, func(state *ledger.State) {
 			for _, allocation := range job.Allocations {
-				if _, live := state.Allocations[allocation]; live {
-					released = false
+				a, live := state.Allocations[allocation]
+				if node := state.Nodes[a.Node]; live && node.Presence != model.NodeOnline {
+					absent = model.Refuse(model.ErrConflict, fmt.Errorf(
+						"node %s is %s and has yet to clean up after job %s; wait for it, or remove it with `berth node rm %[1]s`", node.ID, node.Presence, job.ID))
 				}
+				released = released && !live
 			}
 		})
-		if err != nil || released {
+		if err = cmp.Or(err, absent); err != nil || released {
 			return job, err
 		}
 		select {
 		case <-changed:
+		case <-time.After(time.Second): // the node may have gone
 		case <-ctx.Done():
 			return job, ctx.Err()
 		}

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 
+	"github.com/berth/berth/internal/control/idempotency"
+	"github.com/berth/berth/internal/control/ledger"
 	"github.com/berth/berth/internal/flow"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/jobspec"
@@ -18,41 +20,77 @@ const maxName = 256
 
 // A Submission is a job to be: a Command if there is one, or else a Definition.
 type Submission struct {
+	// Namespace, if empty, is the default one.
+	Namespace string
+	// Trusted is set for a platform admin, who needs no grants.
+	Trusted    bool
 	Name       string
 	Definition []byte
 	Command    *flow.Command
 	Overrides  flow.Overrides
+	// Key, if set, makes a repeat of the submission return the same job.
+	Key idempotency.Key
 }
 
 // Submit returns the id of a job that is durably accepted. It fails with
 // model.ErrInvalid for a faulty one, and model.ErrConflict if no node can honour it.
 func (s *Service) Submit(ctx context.Context, sub Submission) (id string, warnings []string, err error) {
-	compiled, err := s.compile(sub)
+	ticket, err := s.Keys.Begin(ctx, cmp.Or(sub.Namespace, model.DefaultNamespace), sub.Key)
 	if err != nil {
 		return "", nil, err
+	}
+	defer ticket.End()
+	if done := ticket.Done; done != nil {
+		return done.ID, done.Warnings, nil
+	}
+	job, compiled, err := s.draft(sub)
+	if err != nil {
+		return "", nil, err
+	}
+	if err := s.Files.Claim(ctx, job, compiled.Plan.Mounts); err != nil {
+		return "", nil, err
+	}
+	if err := s.admit(ctx, job, compiled, ticket); err != nil {
+		return "", nil, s.unclaim(ctx, job, err)
+	}
+	return job.ID, compiled.Warnings, nil
+}
+
+// draft returns a job that is yet to be admitted.
+func (s *Service) draft(sub Submission) (model.Job, flow.Compiled, error) {
+	if err := s.Disk.Admit(); err != nil {
+		return model.Job{}, flow.Compiled{}, err
+	}
+	compiled, err := s.compile(sub)
+	if err != nil {
+		return model.Job{}, compiled, err
 	}
 	if plan := &compiled.Plan; plan.Logistics.Send.Mode != model.TransferNone {
 		// Only the stub's logistics count. The flags apply to the definition to come.
 		*plan = model.Plan{Logistics: plan.Logistics, Definition: plan.Definition, Mounts: plan.Mounts}
 		if plan.Overrides, err = json.Marshal(sub.Overrides); err != nil {
-			return "", nil, err
+			return model.Job{}, compiled, err
 		}
 	}
 	job := model.Job{
 		ID:           model.NewID(s.Now(), rand.Uint64()),
-		Namespace:    model.DefaultNamespace,
+		Namespace:    cmp.Or(sub.Namespace, model.DefaultNamespace),
+		Trusted:      sub.Trusted,
 		Name:         sub.Name,
 		QueueTimeout: sub.Overrides.QueueTimeout,
 		Send:         compiled.Plan.Logistics.Send.Mode,
 		Receive:      compiled.Plan.Logistics.Receive.Mode,
 	}
-	if err := s.Files.Claim(ctx, job, compiled.Plan.Mounts); err != nil {
-		return "", nil, err
+	return job, compiled, nil
+}
+
+// unclaim frees the uploads of a job that cause has kept out, and returns cause. After a
+// failed commit the job may exist all the same, so its claim is left to the collector.
+func (s *Service) unclaim(ctx context.Context, job model.Job, cause error) error {
+	if !errors.Is(cause, model.ErrInvalid) && !errors.Is(cause, model.ErrConflict) && !errors.Is(cause, model.ErrNotFound) {
+		return cause
 	}
-	if err := s.admit(ctx, job, compiled); err != nil {
-		return "", nil, errors.Join(err, s.Files.Unclaim(job))
-	}
-	return job.ID, compiled.Warnings, nil
+	return errors.Join(cause, s.Files.Unclaim(ctx, job))
 }
 
 // Supply gives a job the definition that it listens for, and returns the job's
@@ -86,14 +124,28 @@ func (s *Service) replaceStub(ctx context.Context, job model.Job, definition []b
 		return nil, err
 	}
 	compiled.Plan.Logistics = model.Logistics{Receive: stub.Logistics.Receive}
-	return compiled.Warnings, s.admit(ctx, job, compiled)
+	return compiled.Warnings, s.admit(ctx, job, compiled, idempotency.Ticket{})
 }
 
-func (s *Service) admit(ctx context.Context, job model.Job, compiled flow.Compiled) error {
+func (s *Service) admit(ctx context.Context, job model.Job, compiled flow.Compiled, ticket idempotency.Ticket) error {
+	decision, err := s.admission(job, compiled)
+	if err != nil {
+		return err
+	}
+	if compiled.Placement.NoQueue {
+		decision = unqueued(decision)
+	}
+	return s.Ledger.Commit(ctx, ticket.Record(decision, job.ID, compiled.Warnings))
+}
+
+func (s *Service) admission(job model.Job, compiled flow.Compiled) (ledger.Decision, error) {
 	plan := &compiled.Plan
 	plan.EndpointKey = model.Secret(cryptorand.Text())
-	job.Demand, job.Retries = demand(plan, cmp.Or(compiled.Pool, model.DefaultPool)), compiled.Retries
-	return s.Ledger.Commit(ctx, admit(job, plan, flow.Routes(plan, job.ID)))
+	job.Demand, job.Retries, job.Priority = demand(&compiled), compiled.Retries, *compiled.Placement.Priority
+	if err := pinToHost(&job.Demand, plan, s.Nodes.Own); err != nil {
+		return nil, err
+	}
+	return permitted(job, plan, admit(job, plan, flow.Routes(plan, job.ID))), nil
 }
 
 func (s *Service) compile(sub Submission) (flow.Compiled, error) {
@@ -108,8 +160,8 @@ func (s *Service) compile(sub Submission) (flow.Compiled, error) {
 }
 
 func compile(sub Submission) (compiled flow.Compiled, err error) {
-	if len(sub.Name) > maxName {
-		return compiled, fmt.Errorf("the job's name is longer than %d bytes", maxName)
+	if err := checkName(sub.Name); err != nil {
+		return compiled, err
 	}
 	if sub.Command != nil {
 		return flow.CompileCommand(*sub.Command, sub.Overrides)

@@ -23,6 +23,13 @@ type Storage interface {
 	Commit(ctx context.Context, changes model.Changes) error
 }
 
+// Shared is Storage that another server may take over. Its Commit must not fail with an
+// unknown outcome unless Live fails from then on, which ends the ledger and its watchers.
+type Shared interface {
+	// Confirm returns nil if none has done so.
+	Confirm(ctx context.Context) error
+}
+
 // A Ledger owns the State. It works while Run does.
 type Ledger struct {
 	storage     Storage
@@ -54,7 +61,7 @@ func New(storage Storage, now func() time.Time, controllers ...Controller) *Ledg
 
 // Commit runs a decision and returns once its changes are durable.
 func (l *Ledger) Commit(ctx context.Context, decision Decision) error {
-	r := request{decision, make(chan error, 1)}
+	r := request{withRiderOf(ctx, decision), make(chan error, 1)}
 	select {
 	case l.requests <- r:
 		return <-r.done
@@ -78,7 +85,7 @@ func (l *Ledger) View(ctx context.Context, read func(*State)) error {
 func (l *Ledger) Run(ctx context.Context) error {
 	defer close(l.stopped)
 	var state *State
-	for {
+	for rebuilt := false; ; {
 		if state == nil {
 			live, err := l.storage.Live(ctx)
 			if err != nil {
@@ -88,12 +95,19 @@ func (l *Ledger) Run(ctx context.Context) error {
 			slices.SortStableFunc(live.Jobs, func(a, b model.Job) int { return a.Since.Compare(b.Since) }) // the queue's order
 			state.Apply(live)
 		}
+		// A rebuilt state has no holds, so jobs may be able to start. That is tried only once.
+		if rebuilt {
+			if rebuilt = false; !l.serve(context.WithoutCancel(ctx), state, request{stir, make(chan error, 1)}) {
+				state = nil
+				continue
+			}
+		}
 		select {
 		case <-ctx.Done():
 			return nil
 		case first := <-l.requests:
 			if !l.serve(context.WithoutCancel(ctx), state, first) {
-				state = nil // it is ahead of the storage
+				state, rebuilt = nil, true // it is ahead of the storage
 			}
 		}
 	}
@@ -117,6 +131,9 @@ func (l *Ledger) serve(ctx context.Context, state *State, first request) (commit
 		if failure = l.storage.Commit(ctx, all); failure == nil {
 			l.publish(all)
 		}
+	} else if shared, ok := l.storage.(Shared); ok {
+		// What changes nothing may still answer from the state, or extend a task's lease.
+		failure = shared.Confirm(ctx)
 	}
 	for i, r := range group {
 		if failure != nil {

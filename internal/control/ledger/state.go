@@ -1,8 +1,9 @@
 package ledger
 
 import (
-	"container/list"
 	"iter"
+	"maps"
+	"slices"
 
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/scheduler"
@@ -11,37 +12,61 @@ import (
 // State is the live part of the store, in memory. Decisions read it and must
 // not change it; only Apply does.
 type State struct {
-	Nodes map[string]model.Node
+	Nodes      map[string]model.Node
+	JoinTokens map[string]model.JoinToken
+	// Namespaces holds deleted ones too. The default one exists even if it is not here.
+	Namespaces map[string]model.Namespace
+	Secrets    Secrets
 	// Jobs holds the jobs that have not ended.
-	Jobs map[string]model.Job
+	Jobs   map[string]model.Job
+	Sweeps Sweeps
 	// Allocations holds the allocations that are not released.
 	Allocations map[string]model.Allocation
-	// Index has the books: the demands and the cards of Allocations, by node.
-	Index scheduler.Index
+	// Index has the queue and the books of Allocations. Asking it whose turn it is moves
+	// its holds on, which are not stored.
+	Index *scheduler.Index
 
-	queue  list.List // of job ids
-	queued map[string]*list.Element
+	onNode  map[string]map[string]struct{} // the ids in Allocations, by node
+	stirred bool
 }
 
 // NewState returns an empty state.
 func NewState() *State {
 	return &State{
 		Nodes:       map[string]model.Node{},
+		Namespaces:  map[string]model.Namespace{},
+		Secrets:     Secrets{},
+		Sweeps:      Sweeps{},
+		JoinTokens:  map[string]model.JoinToken{},
+		onNode:      map[string]map[string]struct{}{},
 		Jobs:        map[string]model.Job{},
 		Allocations: map[string]model.Allocation{},
-		queued:      map[string]*list.Element{},
+		Index:       scheduler.New(),
 	}
 }
 
-// Queue yields the queued jobs in the order in which they were queued.
+// Queue yields the queued jobs in the order in which they were queued. It sorts
+// them all, so it is not for decisions.
 func (s *State) Queue() iter.Seq[model.Job] {
 	return func(yield func(model.Job) bool) {
-		for e := s.queue.Front(); e != nil; e = e.Next() {
-			if !yield(s.Jobs[e.Value.(string)]) {
+		for _, id := range s.Index.Waiting() {
+			if !yield(s.Jobs[id]) {
 				return
 			}
 		}
 	}
+}
+
+// Used returns the sum of a namespace's unreleased allocations.
+func (s *State) Used(namespace string) model.Usage { return s.Index.Used(namespace) }
+
+// OnNode returns a node's unreleased allocations, by id.
+func (s *State) OnNode(node string) []model.Allocation {
+	var all []model.Allocation
+	for _, id := range slices.Sorted(maps.Keys(s.onNode[node])) {
+		all = append(all, s.Allocations[id])
+	}
+	return all
 }
 
 // Apply brings the state, the queue and the books up to date.
@@ -54,14 +79,29 @@ func (s *State) Apply(c model.Changes) {
 		s.applyJob(job)
 	}
 	for _, a := range c.Allocations {
-		if old, ok := s.Allocations[a.ID]; ok {
-			s.Index.Refund(old)
-			delete(s.Allocations, a.ID)
-		}
-		if a.Status.Phase != model.AllocationReleased {
-			s.Index.Book(a)
-			s.Allocations[a.ID] = a
-		}
+		s.applyAllocation(a)
+	}
+	for _, settings := range c.PoolSettings {
+		s.Index.SetPool(settings)
+	}
+	for _, home := range c.VolumeHomes {
+		s.Index.SetHome(home)
+	}
+	for _, id := range c.DeletedNodes {
+		delete(s.Nodes, id)
+		delete(s.onNode, id)
+		s.Index.RemoveNode(id)
+	}
+	for _, namespace := range c.Namespaces {
+		s.Namespaces[namespace.Name] = namespace
+		s.Index.SetQuota(namespace.Name, namespace.Quota)
+	}
+	s.Secrets.apply(c)
+	for _, token := range c.JoinTokens {
+		s.JoinTokens[token.ID] = token
+	}
+	for _, id := range c.DeletedJoinTokens {
+		delete(s.JoinTokens, id)
 	}
 }
 
@@ -71,12 +111,39 @@ func (s *State) applyJob(job model.Job) {
 	} else {
 		s.Jobs[job.ID] = job
 	}
-	place, isQueued := s.queued[job.ID]
-	switch {
-	case job.Phase == model.JobQueued && !isQueued:
-		s.queued[job.ID] = s.queue.PushBack(job.ID)
-	case job.Phase != model.JobQueued && isQueued:
-		s.queue.Remove(place)
-		delete(s.queued, job.ID)
+	s.Sweeps.apply(job)
+	if job.Phase == model.JobQueued && !job.Held() {
+		s.Index.Enqueue(Request(job))
+	} else {
+		s.Index.Dequeue(job.ID)
 	}
+}
+
+// Request is what a job asks of the scheduler.
+func Request(job model.Job) scheduler.Request {
+	return scheduler.Request{ID: job.ID, Namespace: job.Namespace, Priority: job.Priority, Demand: job.Demand}
+}
+
+func (s *State) applyAllocation(a model.Allocation) {
+	old, wasLive := s.Allocations[a.ID]
+	live := a.Status.Phase != model.AllocationReleased
+	// Most changes are reports, which must not have the queue looked at.
+	same := wasLive && live && old.Demand.Resources == a.Demand.Resources &&
+		slices.Equal(old.GPUs, a.GPUs) && slices.Equal(old.Demand.HostPorts, a.Demand.HostPorts)
+	if wasLive && !same {
+		s.Index.Refund(old)
+	}
+	if !live {
+		delete(s.Allocations, a.ID)
+		delete(s.onNode[a.Node], a.ID)
+		return
+	}
+	if s.Allocations[a.ID] = a; same {
+		return
+	}
+	s.Index.Book(a)
+	if s.onNode[a.Node] == nil {
+		s.onNode[a.Node] = map[string]struct{}{}
+	}
+	s.onNode[a.Node][a.ID] = struct{}{}
 }

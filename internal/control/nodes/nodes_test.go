@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"iter"
+	"log/slog"
+	"sync"
 	"testing"
 	"time"
 
@@ -61,11 +63,11 @@ func connect(t *testing.T, node link.Node) (*Registry, link.Session) {
 			t.Error(err)
 		}
 	})
-	uploads, err := files.Open(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
-	r := NewRegistry(l, nil, blob.Dir(t.TempDir()), uploads, model.Ingress{})
+	uploads := files.New(blob.Dir(t.TempDir()))
+	r := NewRegistry(Config{Ledger: l, Blobs: blob.Dir(t.TempDir()), Files: uploads, Grace: time.Hour, Log: slog.New(slog.DiscardHandler)})
+	var watchdog sync.WaitGroup
+	watchdog.Go(func() { _ = r.Run(t.Context()) })
+	t.Cleanup(watchdog.Wait)
 	session, err := r.Connect(t.Context(), model.Node{ID: "n"}, node)
 	if err != nil {
 		t.Fatal(err)
@@ -74,7 +76,7 @@ func connect(t *testing.T, node link.Node) (*Registry, link.Session) {
 }
 
 func read(t *testing.T, r *Registry, a model.Allocation) (text string, err error) {
-	for chunk, err := range r.ReadLog(t.Context(), a, model.LogRequest{}) {
+	for chunk, err := range r.ReadLog(t.Context(), a, model.LogRequest{}, false) {
 		if err != nil {
 			return text, err
 		}
@@ -104,8 +106,8 @@ func TestHalfALogIsNeverTakenForTheWhole(t *testing.T) {
 		t.Error("a broken hand-over was acknowledged")
 	}
 	session.Close()
-	if _, err := read(t, r, mine()); !errors.Is(err, model.ErrUnavailable) {
-		t.Errorf("a read without the node gave %v, want ErrUnavailable", err)
+	if _, err := read(t, r, mine()); !errors.Is(err, model.ErrConflict) {
+		t.Errorf("a read without the node gave %v, want ErrConflict", err)
 	}
 	released := mine()
 	released.Status.Phase = model.AllocationReleased
@@ -119,7 +121,7 @@ func TestNodeIsAssignedEachGenerationOnce(t *testing.T) {
 	expect := func(want model.Allocation) {
 		t.Helper()
 		got, err := session.Assignments(t.Context())
-		if diff := cmp.Diff([]model.Allocation{want}, got); diff != "" || err != nil {
+		if diff := cmp.Diff([]model.Allocation{want}, got.Allocations); diff != "" || err != nil {
 			t.Errorf("assignments: %v (-want +got):\n%s", err, diff)
 		}
 	}
@@ -128,7 +130,7 @@ func TestNodeIsAssignedEachGenerationOnce(t *testing.T) {
 	stopped.Want, stopped.Generation = model.WantStop, 2
 	err := errors.Join(
 		session.Report(t.Context(), model.Report{Allocation: "mine", Status: model.Status{Sequence: 1}}),
-		r.ledger.Commit(t.Context(), func(*ledger.State, time.Time) (model.Changes, error) {
+		r.Ledger.Commit(t.Context(), func(*ledger.State, time.Time) (model.Changes, error) {
 			return model.Changes{Allocations: []model.Allocation{stopped}}, nil
 		}))
 	if err != nil {
@@ -163,11 +165,47 @@ func TestRecordedOutcomeIsFinal(t *testing.T) {
 		}
 		return changes
 	}
-	if late, backwards := record(5, model.AllocationReleased), record(6, model.AllocationRunning); !late.Empty() || !backwards.Empty() {
-		t.Errorf("a late report changed %+v, and one of an earlier phase %+v", late, backwards)
+	if late := record(5, model.AllocationReleased); !late.Empty() {
+		t.Errorf("a late report changed %+v", late)
+	}
+	backwards := model.Report{Allocation: a.ID, Status: model.Status{Sequence: 6, Phase: model.AllocationRunning}}
+	if _, err := Record("n", backwards)(state, time.Time{}); !errors.Is(err, link.ErrStale) {
+		t.Errorf("a report of an earlier phase gave %v, want ErrStale", err)
 	}
 	a.Status.Sequence, a.Status.Phase = 6, model.AllocationReleased
 	if diff := cmp.Diff(model.Changes{Allocations: []model.Allocation{a}}, record(6, model.AllocationReleased)); diff != "" {
 		t.Errorf("the release (-want +got):\n%s", diff)
+	}
+}
+
+// A deadNode does not answer.
+type deadNode struct{ link.Node }
+
+func (deadNode) Ping(context.Context) error { return link.ErrBroken }
+
+func TestReplacedSessionCanDoNothing(t *testing.T) {
+	r, old := connect(t, deadNode{})
+	if _, err := r.Connect(t.Context(), model.Node{ID: "n"}, deadNode{}); err != nil {
+		t.Fatal(err)
+	}
+	_, assignmentsErr := old.Assignments(t.Context())
+	_, renewErr := old.Renew(t.Context(), "mine")
+	_, findErr := old.FindImport(t.Context(), link.ImportName{Name: "of-its-pool"})
+	_, openErr := old.OpenImport(t.Context(), link.ImportBlob{})
+	for call, err := range map[string]error{
+		"FindImport":  findErr,
+		"OpenImport":  openErr,
+		"Assignments": assignmentsErr,
+		"Renew":       renewErr,
+		"Report":      old.Report(t.Context(), model.Report{Allocation: "mine", Status: model.Status{Sequence: 1}}),
+		"PutLog":      old.PutLog(t.Context(), "mine", 0, chunks(nil, "x")),
+	} {
+		if !errors.Is(err, link.ErrBroken) {
+			t.Errorf("%s = %v, want ErrBroken", call, err)
+		}
+	}
+	old.Close()
+	if _, err := r.Node("n"); err != nil {
+		t.Errorf("closing the old session took the new one: %v", err)
 	}
 }

@@ -4,9 +4,12 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"iter"
+	"maps"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 
@@ -17,47 +20,107 @@ import (
 
 // Connect opens the link. Once it has returned, the server can place work here.
 func (a *Agent) Connect(ctx context.Context, server link.Server) (link.Session, error) {
-	return server.Connect(ctx, a.node, a)
+	session, err := server.Connect(ctx, a.node, a)
+	if err == nil {
+		a.session.Store(&session)
+	}
+	return session, err
 }
 
-// Run serves a session's assignments until the context ends.
+// Run serves a session's assignments until the context ends or the session fails.
+// A node that has been revoked first removes all its work.
 func (a *Agent) Run(ctx context.Context, session link.Session) error {
-	var (
-		mu      sync.Mutex // guards runners
-		runners = map[string]*runner.Runner{}
-		running sync.WaitGroup
-	)
-	defer running.Wait()
+	c := &crew{runners: map[string]*member{}}
+	defer c.running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	running.Go(func() { a.stock.Run(ctx) })
-	for first := true; ; first = false {
+	c.running.Go(func() { a.stock.Run(ctx) })
+	c.running.Go(func() { _ = a.host.Disk.Run(ctx) }) // it does not fail
+	connected := make(chan struct{}, 1)
+	c.running.Go(func() { a.reportConditions(ctx, session, connected) })
+	for {
 		assignments, err := session.Assignments(ctx)
 		if ctx.Err() != nil {
 			return nil
 		}
+		if assignments.Whole || errors.Is(err, link.ErrRevoked) {
+			c.dismissAllBut(assignments.Allocations)
+			a.discardStrays(assignments.Allocations)
+		}
 		if err != nil {
 			return err
 		}
-		if first {
-			a.discardStrays(assignments)
+		if assignments.Whole && len(connected) == 0 {
+			connected <- struct{}{}
 		}
-		mu.Lock()
-		for _, allocation := range assignments {
-			if r, ok := runners[allocation.ID]; ok {
-				r.Update(allocation)
-				continue
-			}
-			r := runner.New(a.host, session, allocation)
-			runners[allocation.ID] = r
-			running.Go(func() {
-				r.Run(ctx)
-				mu.Lock()
-				defer mu.Unlock()
-				delete(runners, allocation.ID)
-			})
+		for _, allocation := range assignments.Allocations {
+			c.dismissOutdated(allocation)
+			c.assign(ctx, a.host, session, allocation)
 		}
-		mu.Unlock()
+	}
+}
+
+// A crew is a node's runners.
+type crew struct {
+	running sync.WaitGroup
+
+	mu      sync.Mutex         // guards runners
+	runners map[string]*member // by allocation
+}
+
+type member struct {
+	*runner.Runner
+	// restored is that of its allocation.
+	restored int64
+	cancel   context.CancelFunc
+	done     chan struct{}
+}
+
+func (c *crew) assign(ctx context.Context, host *runner.Host, session link.Session, allocation model.Allocation) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if m, ok := c.runners[allocation.ID]; ok {
+		m.Update(allocation)
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	m := &member{runner.New(host, session, allocation), allocation.Restored, cancel, make(chan struct{})}
+	c.runners[allocation.ID] = m
+	c.running.Go(func() {
+		defer close(m.done)
+		defer cancel()
+		m.Run(ctx)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.runners, allocation.ID)
+	})
+}
+
+// dismissOutdated ends a runner from before a restore of the server, which has lost
+// what that one told it. The next starts from the journal, and tells all again.
+func (c *crew) dismissOutdated(allocation model.Allocation) {
+	c.mu.Lock()
+	m, ok := c.runners[allocation.ID]
+	c.mu.Unlock()
+	if ok && m.restored != allocation.Restored {
+		m.cancel()
+		<-m.done
+	}
+}
+
+// dismissAllBut returns when the runners of all other allocations have.
+func (c *crew) dismissAllBut(assigned []model.Allocation) {
+	c.mu.Lock()
+	others := maps.Clone(c.runners)
+	c.mu.Unlock()
+	for _, allocation := range assigned {
+		delete(others, allocation.ID)
+	}
+	for _, m := range others {
+		m.cancel()
+	}
+	for _, m := range others {
+		<-m.done
 	}
 }
 
@@ -78,6 +141,9 @@ func (a *Agent) discardStrays(assigned []model.Allocation) {
 			continue
 		}
 		handled[id] = true
+		if _, err := os.Stat(filepath.Join(a.host.Dir, id)); err == nil {
+			a.host.Log.Warn("ending and removing work that the server does not know", "allocation", id)
+		}
 		if err := a.host.Discard(id); err != nil {
 			a.host.Log.Error("cannot remove a stray allocation", "allocation", id, "error", err)
 		}
@@ -96,3 +162,6 @@ func (a *Agent) Dial(ctx context.Context, allocation string, task int, port uint
 
 // HoldLogs implements link.Node.
 func (a *Agent) HoldLogs(allocation string) (release func()) { return a.host.HoldLogs(allocation) }
+
+// Ping implements link.Node.
+func (*Agent) Ping(context.Context) error { return nil }

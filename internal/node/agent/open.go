@@ -9,9 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/internal/image"
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
@@ -30,7 +32,8 @@ import (
 // Config sets a node up.
 type Config struct {
 	// ID names the node to the server, and must stay the same across restarts.
-	ID string
+	ID      string
+	Version string
 	// Dir is an absolute path without symbolic links. One agent at a time may use it.
 	Dir string
 	// Runtime is as in oci.Config.
@@ -43,10 +46,10 @@ type Config struct {
 	// Outbound is the rule for the addresses that jobs supply.
 	Outbound outbound.Config
 	Sources  download.Sources
-	// Mirrors are as in image.Options, and MinFreeDisk as in stock.Config.
-	Mirrors     []string
-	MinFreeDisk int64
-	Log         *slog.Logger
+	// Mirrors are as in image.Options.
+	Mirrors    []string
+	DiskLimits disk.Limits
+	Log        *slog.Logger
 }
 
 // An Agent implements link.Node.
@@ -58,12 +61,14 @@ type Agent struct {
 	host   *runner.Host
 	holder *holder.Holder
 	cgroup cgroup.Parent
+	// session is nil until Connect has returned.
+	session atomic.Pointer[link.Session]
 }
 
 // Open prepares the machine and adopts what an earlier agent left running. For
 // an ordinary user, Enter must have been called.
 func Open(ctx context.Context, c Config) (*Agent, error) {
-	a := &Agent{host: &runner.Host{Dir: filepath.Join(c.Dir, "allocations"), LogLimit: c.LogLimit, Log: c.Log}}
+	a := &Agent{host: &runner.Host{Dir: filepath.Join(c.Dir, "allocations"), LogLimit: c.LogLimit, Disk: openGuard(c), Log: c.Log}}
 	if err := a.open(ctx, c); err != nil {
 		return nil, errors.Join(err, a.Close())
 	}
@@ -107,9 +112,14 @@ func (a *Agent) open(ctx context.Context, c Config) error {
 	if host.Logs, err = logs.NewWatcher(); err != nil {
 		return err
 	}
-	a.node = model.Node{ID: c.ID, Pool: model.DefaultPool, Capabilities: containers.Capabilities(), Runtime: containers.Runtime()}
+	a.node = model.Node{ID: c.ID, Machine: model.Machine{Capabilities: containers.Capabilities(), Runtime: containers.Runtime(), Version: c.Version}}
 	if a.node.GPUs, a.node.CUDA, err = gpu.Discover(ctx, c.GPUs, c.Log); err != nil {
 		return err
+	}
+	if c.Capacity.Disk == 0 {
+		if c.Capacity.Disk, err = bookableDisk(c.Dir); err != nil {
+			return err
+		}
 	}
 	a.node.Capacity, err = capacity(c.Capacity)
 	return err
@@ -123,13 +133,13 @@ func (a *Agent) openCaches(c Config) error {
 		return err
 	}
 	host.Images, err = image.Open(filepath.Join(c.Dir, "images"), image.Options{
-		UserNamespace: holder.Rootless(), Outbound: policy, Mirrors: c.Mirrors, Log: c.Log,
+		UserNamespace: holder.Rootless(), Outbound: policy, Mirrors: c.Mirrors, Admit: a.admitImageData, Log: c.Log,
 	})
 	if err != nil {
 		return err
 	}
 	host.Downloads, err = download.Open(filepath.Join(c.Dir, "downloads"), download.Options{
-		Outbound: policy, Sources: c.Sources, Log: c.Log,
+		Outbound: policy, Sources: c.Sources, DiskLimits: c.DiskLimits, Log: c.Log,
 		MakeRoom: func(ctx context.Context, bytes int64) int64 { return a.stock.MakeRoom(ctx, bytes) },
 	})
 	if err != nil {
@@ -139,8 +149,8 @@ func (a *Agent) openCaches(c Config) error {
 		return err
 	}
 	a.stock, err = stock.Open(stock.Config{
-		Dir: filepath.Join(c.Dir, "stock"), Images: host.Images, Downloads: host.Downloads,
-		Outbound: policy, MinFreeDisk: c.MinFreeDisk, Log: c.Log,
+		Dir: filepath.Join(c.Dir, "stock"), Images: poolImages{host.Images, a}, Downloads: host.Downloads,
+		Outbound: policy, DiskLimits: c.DiskLimits, Log: c.Log,
 	})
 	a.Volumes, a.Stockist = host.Files, a.stock
 	return err

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,9 @@ import (
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/node/logs"
 )
+
+var errUnknown = errors.New("its result is unknown: the cluster was restored from a backup that has it unfinished, and its node has no record of it, " +
+	"so it has probably ended since; check what it did before you submit it again")
 
 // An execution carries out a graph's steps. One goroutine owns it, and each
 // task that has begun has another, which speaks through updates.
@@ -43,10 +47,13 @@ type execution struct {
 // run returns the plan's outcome, which means nothing if the context has ended.
 // It calls report once there is something to tell the server.
 func (e *execution) run(ctx context.Context, report func()) model.Outcome {
-	if err := e.open(ctx); err != nil {
+	if err := e.open(ctx); errors.Is(err, errUnknown) {
+		return model.Outcome{At: time.Now(), Cause: model.CauseRestore, Reason: err.Error()}
+	} else if err != nil {
 		return model.Outcome{At: time.Now(), Cause: model.CauseNodeDown, Reason: err.Error()}
 	}
 	defer e.journal.close()
+	defer e.keepLease(ctx)()
 	defer e.working.Wait()
 	e.reporter.setStatus(func(s *model.Status) { s.Phase = model.AllocationRunning })
 
@@ -77,7 +84,11 @@ func (e *execution) run(ctx context.Context, report func()) model.Outcome {
 // open loads the plan, and the journal if the plan has been begun.
 func (e *execution) open(ctx context.Context) (err error) {
 	id := e.allocation.ID
-	if e.plan, err = e.session.Plan(ctx, id); err != nil {
+	err = overLink(ctx, func() (err error) {
+		e.plan, err = e.session.Plan(ctx, id)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	e.graph, e.active, e.updates = newGraph(e.plan), map[int]*task{}, make(chan model.TaskState)
@@ -85,6 +96,9 @@ func (e *execution) open(ctx context.Context) (err error) {
 	path := filepath.Join(e.host.Dir, id, "journal")
 	entries, err := readJournal(path, e.host.Boot)
 	fresh := len(entries) == 0
+	if err == nil && fresh && e.allocation.Restored != 0 {
+		return errUnknown
+	}
 	if err == nil && fresh && e.allocation.Status.Phase != model.AllocationAssigned {
 		return errors.New("the machine restarted, or lost its record of the job, while the job ran; run it again or allow --retries")
 	}
@@ -93,13 +107,14 @@ func (e *execution) open(ctx context.Context) (err error) {
 	}
 	if err == nil {
 		e.journal, err = openJournal(path, fresh)
+		e.journal.disk = e.host.Disk
 	}
 	if err == nil && fresh {
 		entries = []entry{{Boot: e.host.Boot, TakenAt: time.Now()}}
 		err = e.journal.append(entries[0])
 	}
 	if err != nil {
-		return fmt.Errorf("the node cannot keep a record of the job: %w", err)
+		return fmt.Errorf("the node cannot keep a record of the job: %w", e.host.Disk.Explain(err))
 	}
 	if e.plan.Timeout > 0 {
 		e.deadline = entries[0].TakenAt.Add(e.plan.Timeout)
@@ -125,7 +140,7 @@ func (e *execution) advance(ctx context.Context) (done bool) {
 	}
 	if want != e.obeyed {
 		e.obeyed = want
-		e.graph.end(model.CauseOwner)
+		e.graph.end(cmp.Or(latest.Cause, model.CauseOwner))
 		for _, t := range e.active { // a kill concerns the tasks that are stopping already
 			if want == model.WantKill {
 				t.kill()

@@ -6,12 +6,14 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"path/filepath"
 	"strconv"
 	"sync"
 	"time"
 
+	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/internal/image"
 	"github.com/berth/berth/internal/link"
 	"github.com/berth/berth/internal/model"
@@ -26,6 +28,8 @@ import (
 const (
 	firstRetry   = 100 * time.Millisecond
 	longestRetry = 30 * time.Second
+	// roomRetry is for the server's full disk, where someone may be waiting to delete the job.
+	roomRetry = 2 * time.Second
 )
 
 // A Host is what the runners of a node share.
@@ -37,6 +41,7 @@ type Host struct {
 	// LogLimit bounds each task's log, in bytes.
 	LogLimit int64
 
+	Disk      *disk.Guard
 	Driver    driver.Driver
 	Images    *image.Store
 	Downloads *download.Cache
@@ -125,16 +130,35 @@ func (r *Runner) Run(ctx context.Context) {
 	}
 }
 
-// persist repeats do until it succeeds or the context ends.
+// persist repeats do until it succeeds, is refused as stale or the context ends.
 func (r *Runner) persist(ctx context.Context, what string, do func() error) error {
 	for pause := firstRetry; ; pause = min(2*pause, longestRetry) {
-		err := do()
-		if err == nil || ctx.Err() != nil {
+		err := overLink(ctx, do)
+		if err == nil || ctx.Err() != nil || errors.Is(err, link.ErrStale) {
 			return err
 		}
-		r.log.Warn("cannot "+what, "error", err, "retry_in", pause)
+		if !errors.Is(err, model.ErrDiskFull) || pause <= roomRetry {
+			r.log.Warn("cannot "+what, "error", err, "retry_in", pause)
+		} else {
+			pause = roomRetry // and no more lines for a log that may be on that disk
+		}
 		select {
 		case <-time.After(pause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// overLink repeats do for as long as the server is merely unavailable to it.
+func overLink(ctx context.Context, do func() error) error {
+	for {
+		err := do()
+		if !errors.Is(err, model.ErrUnavailable) {
+			return err
+		}
+		select {
+		case <-time.After(firstRetry):
 		case <-ctx.Done():
 			return ctx.Err()
 		}

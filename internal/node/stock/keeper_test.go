@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/internal/model"
 	"github.com/berth/berth/internal/outbound"
 )
@@ -41,7 +42,7 @@ func TestWhatIsNotRequiredGoesWhenPrivateOrUnusedForADay(t *testing.T) {
 		now := time.Now()
 		w.things = map[string]*thing{
 			"idle": {usedAt: now}, "dl-idle": {usedAt: now}, "private": {usedAt: now, private: true},
-			"busy": {inUse: true, private: true}, "dl-busy": {inUse: true}, "imported": {imported: true},
+			"busy": {inUse: true, private: true}, "dl-busy": {inUse: true}, "imported": {usedAt: now, imported: true},
 			"kept": {usedAt: now}, "dl-kept": {usedAt: now},
 		}
 		w.start()
@@ -49,9 +50,9 @@ func TestWhatIsNotRequiredGoesWhenPrivateOrUnusedForADay(t *testing.T) {
 		w.pass(maxIdle)
 		w.wantCached("busy", "dl-busy", "dl-idle", "dl-kept", "idle", "imported", "kept")
 		w.pass(roundInterval)
-		w.wantCached("busy", "dl-busy", "dl-kept", "imported", "kept")
+		w.wantCached("busy", "dl-busy", "dl-kept", "kept")
 		w.require("")
-		w.wantCached("busy", "dl-busy", "imported")
+		w.wantCached("busy", "dl-busy")
 	})
 }
 
@@ -141,7 +142,7 @@ func TestEvictionProperty(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			sometimes := func() bool { return random.IntN(5) == 0 }
 			w.downloadDevice = seed % 2
-			w.config.MinFreeDisk = 1 + random.Int64N(diskSize)
+			w.config.DiskLimits.MinFree = 1 + random.Int64N(diskSize)
 			w.start()
 
 			var required, spare []string
@@ -152,7 +153,7 @@ func TestEvictionProperty(t *testing.T) {
 				th.imported = sometimes() && !isDownload(name)
 				if th.required = sometimes(); th.required {
 					required = append(required, name)
-				} else if !th.inUse && !th.imported {
+				} else if !th.inUse {
 					spare = append(spare, name)
 				}
 				things[name] = th
@@ -160,7 +161,7 @@ func TestEvictionProperty(t *testing.T) {
 			}
 			var want []string
 			for _, name := range spare {
-				if d := device[isDownload(name)]; free[d] < w.config.MinFreeDisk {
+				if d := device[isDownload(name)]; free[d] < w.config.DiskLimits.MinFree {
 					want, free[d] = append(want, name), free[d]+things[name].size
 				}
 			}
@@ -177,7 +178,7 @@ func TestEvictionProperty(t *testing.T) {
 
 func TestDefaultFloor(t *testing.T) {
 	for size, want := range map[int64]int64{50 << 30: 5 << 30, 4 << 40: 10 << 30} {
-		if got := (disk{size: size}).floor(0); got != want {
+		if got := (disk.Limits{MinFree: 0}).On(size).MinFree; got != want {
 			t.Errorf("floor of %d bytes = %d, want %d", size, got, want)
 		}
 	}

@@ -20,20 +20,20 @@ const (
 // An entry is an image or a download that may be deleted.
 type entry struct {
 	identity
-	name    string
-	private bool
-	usedAt  time.Time
+	// namespace is that of an import which is not for all.
+	namespace, name string
+	private         bool
+	usedAt          time.Time
 }
 
 func (e entry) expired(now time.Time) bool { return e.private || now.Sub(e.usedAt) > maxIdle }
 
 // spare lists what is neither required nor in use, least recently used first.
-// Imported images are left out, as nothing could bring them back.
 func (k *Keeper) spare() (entries []entry, _ error) {
 	images, imageErr := k.config.Images.List()
 	for _, i := range images {
-		if !i.Required && !i.InUse && !i.Imported {
-			entries = append(entries, entry{identity{true, i.Name}, i.Name, i.Private, i.UsedAt})
+		if !i.Required && !i.InUse {
+			entries = append(entries, entry{identity{true, i.Name}, i.Namespace, i.Name, i.Private, i.UsedAt})
 		}
 	}
 	downloads, downloadErr := k.config.Downloads.List()
@@ -41,7 +41,7 @@ func (k *Keeper) spare() (entries []entry, _ error) {
 	defer k.mu.Unlock()
 	for _, d := range downloads {
 		if !k.marks.keys[d.Key] && !d.InUse {
-			entries = append(entries, entry{identity{false, d.Key}, d.Description, false, d.UsedAt})
+			entries = append(entries, entry{identity{false, d.Key}, "", d.Description, false, d.UsedAt})
 		}
 	}
 	slices.SortStableFunc(entries, func(a, b entry) int { return a.usedAt.Compare(b.usedAt) })
@@ -51,7 +51,7 @@ func (k *Keeper) spare() (entries []entry, _ error) {
 // remove deletes an entry, unless it has ceased to be spare.
 func (k *Keeper) remove(e entry) (removed bool, freed int64, err error) {
 	if e.image {
-		return k.config.Images.Evict(e.key, e.usedAt)
+		return k.config.Images.Evict(model.ImageKey{Namespace: e.namespace, Name: e.key}, e.usedAt)
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -132,8 +132,8 @@ func (t *tidier) evict(ctx context.Context) error {
 		return err
 	}
 	lack := map[uint64]int64{} // by device, which the caches usually share
-	for _, d := range []disk{imageDisk, downloadDisk} {
-		lack[d.device] = d.floor(t.config.MinFreeDisk) - d.free
+	for _, d := range []fileSystem{imageDisk, downloadDisk} {
+		lack[d.device] = t.config.DiskLimits.On(d.size).MinFree - d.free
 	}
 	short := func() bool { return lack[imageDisk.device] > 0 || lack[downloadDisk.device] > 0 }
 	if !short() {

@@ -35,10 +35,16 @@ const (
 const (
 	// JobServiceSubmitJobProcedure is the fully-qualified name of the JobService's SubmitJob RPC.
 	JobServiceSubmitJobProcedure = "/berth.v1.JobService/SubmitJob"
+	// JobServiceDryRunJobProcedure is the fully-qualified name of the JobService's DryRunJob RPC.
+	JobServiceDryRunJobProcedure = "/berth.v1.JobService/DryRunJob"
+	// JobServiceExplainJobProcedure is the fully-qualified name of the JobService's ExplainJob RPC.
+	JobServiceExplainJobProcedure = "/berth.v1.JobService/ExplainJob"
 	// JobServiceGetJobProcedure is the fully-qualified name of the JobService's GetJob RPC.
 	JobServiceGetJobProcedure = "/berth.v1.JobService/GetJob"
 	// JobServiceListJobsProcedure is the fully-qualified name of the JobService's ListJobs RPC.
 	JobServiceListJobsProcedure = "/berth.v1.JobService/ListJobs"
+	// JobServiceWatchJobsProcedure is the fully-qualified name of the JobService's WatchJobs RPC.
+	JobServiceWatchJobsProcedure = "/berth.v1.JobService/WatchJobs"
 	// JobServiceWatchJobProcedure is the fully-qualified name of the JobService's WatchJob RPC.
 	JobServiceWatchJobProcedure = "/berth.v1.JobService/WatchJob"
 	// JobServiceStopJobProcedure is the fully-qualified name of the JobService's StopJob RPC.
@@ -65,9 +71,18 @@ type JobServiceClient interface {
 	// SubmitJob returns once the job is stored durably. It gives INVALID_ARGUMENT
 	// for a faulty job, and FAILED_PRECONDITION for one that no node can honour.
 	SubmitJob(context.Context, *v1.SubmitJobRequest) (*v1.SubmitJobResponse, error)
+	// DryRunJob says what would become of a submission, and changes nothing. It fails as
+	// SubmitJob does, except that a refusal by the scheduler or a quota is a verdict.
+	DryRunJob(context.Context, *v1.DryRunJobRequest) (*v1.DryRunJobResponse, error)
+	// ExplainJob says why a job waits, or ended as it did.
+	ExplainJob(context.Context, *v1.ExplainJobRequest) (*v1.ExplainJobResponse, error)
 	GetJob(context.Context, *v1.GetJobRequest) (*v1.GetJobResponse, error)
 	// ListJobs lists the newest first, without their ops.
 	ListJobs(context.Context, *v1.ListJobsRequest) (*v1.ListJobsResponse, error)
+	// WatchJobs sends a message at once, and then one for each change of the namespace's
+	// jobs after a revision. States that the watcher has missed merge into the latest.
+	// It gives OUT_OF_RANGE if the revision is too old: deletions are kept for a day.
+	WatchJobs(context.Context, *v1.WatchJobsRequest) (*connect.ServerStreamForClient[v1.WatchJobsResponse], error)
 	// WatchJob sends the job at once and after each change, until it has ended.
 	WatchJob(context.Context, *v1.WatchJobRequest) (*connect.ServerStreamForClient[v1.WatchJobResponse], error)
 	// StopJob does not wait for the job to end, and may be repeated.
@@ -106,6 +121,18 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			connect.WithSchema(jobServiceMethods.ByName("SubmitJob")),
 			connect.WithClientOptions(opts...),
 		),
+		dryRunJob: connect.NewClient[v1.DryRunJobRequest, v1.DryRunJobResponse](
+			httpClient,
+			baseURL+JobServiceDryRunJobProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("DryRunJob")),
+			connect.WithClientOptions(opts...),
+		),
+		explainJob: connect.NewClient[v1.ExplainJobRequest, v1.ExplainJobResponse](
+			httpClient,
+			baseURL+JobServiceExplainJobProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("ExplainJob")),
+			connect.WithClientOptions(opts...),
+		),
 		getJob: connect.NewClient[v1.GetJobRequest, v1.GetJobResponse](
 			httpClient,
 			baseURL+JobServiceGetJobProcedure,
@@ -116,6 +143,12 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			httpClient,
 			baseURL+JobServiceListJobsProcedure,
 			connect.WithSchema(jobServiceMethods.ByName("ListJobs")),
+			connect.WithClientOptions(opts...),
+		),
+		watchJobs: connect.NewClient[v1.WatchJobsRequest, v1.WatchJobsResponse](
+			httpClient,
+			baseURL+JobServiceWatchJobsProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("WatchJobs")),
 			connect.WithClientOptions(opts...),
 		),
 		watchJob: connect.NewClient[v1.WatchJobRequest, v1.WatchJobResponse](
@@ -172,8 +205,11 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 // jobServiceClient implements JobServiceClient.
 type jobServiceClient struct {
 	submitJob        *connect.Client[v1.SubmitJobRequest, v1.SubmitJobResponse]
+	dryRunJob        *connect.Client[v1.DryRunJobRequest, v1.DryRunJobResponse]
+	explainJob       *connect.Client[v1.ExplainJobRequest, v1.ExplainJobResponse]
 	getJob           *connect.Client[v1.GetJobRequest, v1.GetJobResponse]
 	listJobs         *connect.Client[v1.ListJobsRequest, v1.ListJobsResponse]
+	watchJobs        *connect.Client[v1.WatchJobsRequest, v1.WatchJobsResponse]
 	watchJob         *connect.Client[v1.WatchJobRequest, v1.WatchJobResponse]
 	stopJob          *connect.Client[v1.StopJobRequest, v1.StopJobResponse]
 	deleteJob        *connect.Client[v1.DeleteJobRequest, v1.DeleteJobResponse]
@@ -187,6 +223,24 @@ type jobServiceClient struct {
 // SubmitJob calls berth.v1.JobService.SubmitJob.
 func (c *jobServiceClient) SubmitJob(ctx context.Context, req *v1.SubmitJobRequest) (*v1.SubmitJobResponse, error) {
 	response, err := c.submitJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// DryRunJob calls berth.v1.JobService.DryRunJob.
+func (c *jobServiceClient) DryRunJob(ctx context.Context, req *v1.DryRunJobRequest) (*v1.DryRunJobResponse, error) {
+	response, err := c.dryRunJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ExplainJob calls berth.v1.JobService.ExplainJob.
+func (c *jobServiceClient) ExplainJob(ctx context.Context, req *v1.ExplainJobRequest) (*v1.ExplainJobResponse, error) {
+	response, err := c.explainJob.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -209,6 +263,11 @@ func (c *jobServiceClient) ListJobs(ctx context.Context, req *v1.ListJobsRequest
 		return response.Msg, err
 	}
 	return nil, err
+}
+
+// WatchJobs calls berth.v1.JobService.WatchJobs.
+func (c *jobServiceClient) WatchJobs(ctx context.Context, req *v1.WatchJobsRequest) (*connect.ServerStreamForClient[v1.WatchJobsResponse], error) {
+	return c.watchJobs.CallServerStream(ctx, connect.NewRequest(req))
 }
 
 // WatchJob calls berth.v1.JobService.WatchJob.
@@ -276,9 +335,18 @@ type JobServiceHandler interface {
 	// SubmitJob returns once the job is stored durably. It gives INVALID_ARGUMENT
 	// for a faulty job, and FAILED_PRECONDITION for one that no node can honour.
 	SubmitJob(context.Context, *v1.SubmitJobRequest) (*v1.SubmitJobResponse, error)
+	// DryRunJob says what would become of a submission, and changes nothing. It fails as
+	// SubmitJob does, except that a refusal by the scheduler or a quota is a verdict.
+	DryRunJob(context.Context, *v1.DryRunJobRequest) (*v1.DryRunJobResponse, error)
+	// ExplainJob says why a job waits, or ended as it did.
+	ExplainJob(context.Context, *v1.ExplainJobRequest) (*v1.ExplainJobResponse, error)
 	GetJob(context.Context, *v1.GetJobRequest) (*v1.GetJobResponse, error)
 	// ListJobs lists the newest first, without their ops.
 	ListJobs(context.Context, *v1.ListJobsRequest) (*v1.ListJobsResponse, error)
+	// WatchJobs sends a message at once, and then one for each change of the namespace's
+	// jobs after a revision. States that the watcher has missed merge into the latest.
+	// It gives OUT_OF_RANGE if the revision is too old: deletions are kept for a day.
+	WatchJobs(context.Context, *v1.WatchJobsRequest, *connect.ServerStream[v1.WatchJobsResponse]) error
 	// WatchJob sends the job at once and after each change, until it has ended.
 	WatchJob(context.Context, *v1.WatchJobRequest, *connect.ServerStream[v1.WatchJobResponse]) error
 	// StopJob does not wait for the job to end, and may be repeated.
@@ -313,6 +381,18 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		connect.WithSchema(jobServiceMethods.ByName("SubmitJob")),
 		connect.WithHandlerOptions(opts...),
 	)
+	jobServiceDryRunJobHandler := connect.NewUnaryHandlerSimple(
+		JobServiceDryRunJobProcedure,
+		svc.DryRunJob,
+		connect.WithSchema(jobServiceMethods.ByName("DryRunJob")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceExplainJobHandler := connect.NewUnaryHandlerSimple(
+		JobServiceExplainJobProcedure,
+		svc.ExplainJob,
+		connect.WithSchema(jobServiceMethods.ByName("ExplainJob")),
+		connect.WithHandlerOptions(opts...),
+	)
 	jobServiceGetJobHandler := connect.NewUnaryHandlerSimple(
 		JobServiceGetJobProcedure,
 		svc.GetJob,
@@ -323,6 +403,12 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		JobServiceListJobsProcedure,
 		svc.ListJobs,
 		connect.WithSchema(jobServiceMethods.ByName("ListJobs")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceWatchJobsHandler := connect.NewServerStreamHandlerSimple(
+		JobServiceWatchJobsProcedure,
+		svc.WatchJobs,
+		connect.WithSchema(jobServiceMethods.ByName("WatchJobs")),
 		connect.WithHandlerOptions(opts...),
 	)
 	jobServiceWatchJobHandler := connect.NewServerStreamHandlerSimple(
@@ -377,10 +463,16 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		switch r.URL.Path {
 		case JobServiceSubmitJobProcedure:
 			jobServiceSubmitJobHandler.ServeHTTP(w, r)
+		case JobServiceDryRunJobProcedure:
+			jobServiceDryRunJobHandler.ServeHTTP(w, r)
+		case JobServiceExplainJobProcedure:
+			jobServiceExplainJobHandler.ServeHTTP(w, r)
 		case JobServiceGetJobProcedure:
 			jobServiceGetJobHandler.ServeHTTP(w, r)
 		case JobServiceListJobsProcedure:
 			jobServiceListJobsHandler.ServeHTTP(w, r)
+		case JobServiceWatchJobsProcedure:
+			jobServiceWatchJobsHandler.ServeHTTP(w, r)
 		case JobServiceWatchJobProcedure:
 			jobServiceWatchJobHandler.ServeHTTP(w, r)
 		case JobServiceStopJobProcedure:
@@ -410,12 +502,24 @@ func (UnimplementedJobServiceHandler) SubmitJob(context.Context, *v1.SubmitJobRe
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.JobService.SubmitJob is not implemented"))
 }
 
+func (UnimplementedJobServiceHandler) DryRunJob(context.Context, *v1.DryRunJobRequest) (*v1.DryRunJobResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.JobService.DryRunJob is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) ExplainJob(context.Context, *v1.ExplainJobRequest) (*v1.ExplainJobResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.JobService.ExplainJob is not implemented"))
+}
+
 func (UnimplementedJobServiceHandler) GetJob(context.Context, *v1.GetJobRequest) (*v1.GetJobResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.JobService.GetJob is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) ListJobs(context.Context, *v1.ListJobsRequest) (*v1.ListJobsResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.JobService.ListJobs is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) WatchJobs(context.Context, *v1.WatchJobsRequest, *connect.ServerStream[v1.WatchJobsResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.JobService.WatchJobs is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) WatchJob(context.Context, *v1.WatchJobRequest, *connect.ServerStream[v1.WatchJobResponse]) error {

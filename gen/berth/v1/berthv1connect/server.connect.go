@@ -38,9 +38,14 @@ const (
 	// ServerServiceGetAuthorityProcedure is the fully-qualified name of the ServerService's
 	// GetAuthority RPC.
 	ServerServiceGetAuthorityProcedure = "/berth.v1.ServerService/GetAuthority"
+	// ServerServiceGetDiskUsageProcedure is the fully-qualified name of the ServerService's
+	// GetDiskUsage RPC.
+	ServerServiceGetDiskUsageProcedure = "/berth.v1.ServerService/GetDiskUsage"
 	// ServerServiceStopServerProcedure is the fully-qualified name of the ServerService's StopServer
 	// RPC.
 	ServerServiceStopServerProcedure = "/berth.v1.ServerService/StopServer"
+	// ServerServiceBackupProcedure is the fully-qualified name of the ServerService's Backup RPC.
+	ServerServiceBackupProcedure = "/berth.v1.ServerService/Backup"
 )
 
 // ServerServiceClient is a client for the berth.v1.ServerService service.
@@ -48,8 +53,13 @@ type ServerServiceClient interface {
 	GetStatus(context.Context, *v1.GetStatusRequest) (*v1.GetStatusResponse, error)
 	// GetAuthority returns the certificate of Berth's own certificate authority.
 	GetAuthority(context.Context, *v1.GetAuthorityRequest) (*v1.GetAuthorityResponse, error)
+	// GetDiskUsage tells what takes the room on the server and on the connected nodes.
+	GetDiskUsage(context.Context, *v1.GetDiskUsageRequest) (*v1.GetDiskUsageResponse, error)
 	// StopServer makes the server exit. Running tasks go on.
 	StopServer(context.Context, *v1.StopServerRequest) (*v1.StopServerResponse, error)
+	// Backup streams a file for `berth server restore`, which is whole only if the call ends
+	// well. It gives FAILED_PRECONDITION while another backup is being taken.
+	Backup(context.Context, *v1.BackupRequest) (*connect.ServerStreamForClient[v1.BackupResponse], error)
 }
 
 // NewServerServiceClient constructs a client for the berth.v1.ServerService service. By default, it
@@ -75,10 +85,22 @@ func NewServerServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(serverServiceMethods.ByName("GetAuthority")),
 			connect.WithClientOptions(opts...),
 		),
+		getDiskUsage: connect.NewClient[v1.GetDiskUsageRequest, v1.GetDiskUsageResponse](
+			httpClient,
+			baseURL+ServerServiceGetDiskUsageProcedure,
+			connect.WithSchema(serverServiceMethods.ByName("GetDiskUsage")),
+			connect.WithClientOptions(opts...),
+		),
 		stopServer: connect.NewClient[v1.StopServerRequest, v1.StopServerResponse](
 			httpClient,
 			baseURL+ServerServiceStopServerProcedure,
 			connect.WithSchema(serverServiceMethods.ByName("StopServer")),
+			connect.WithClientOptions(opts...),
+		),
+		backup: connect.NewClient[v1.BackupRequest, v1.BackupResponse](
+			httpClient,
+			baseURL+ServerServiceBackupProcedure,
+			connect.WithSchema(serverServiceMethods.ByName("Backup")),
 			connect.WithClientOptions(opts...),
 		),
 	}
@@ -88,7 +110,9 @@ func NewServerServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 type serverServiceClient struct {
 	getStatus    *connect.Client[v1.GetStatusRequest, v1.GetStatusResponse]
 	getAuthority *connect.Client[v1.GetAuthorityRequest, v1.GetAuthorityResponse]
+	getDiskUsage *connect.Client[v1.GetDiskUsageRequest, v1.GetDiskUsageResponse]
 	stopServer   *connect.Client[v1.StopServerRequest, v1.StopServerResponse]
+	backup       *connect.Client[v1.BackupRequest, v1.BackupResponse]
 }
 
 // GetStatus calls berth.v1.ServerService.GetStatus.
@@ -109,6 +133,15 @@ func (c *serverServiceClient) GetAuthority(ctx context.Context, req *v1.GetAutho
 	return nil, err
 }
 
+// GetDiskUsage calls berth.v1.ServerService.GetDiskUsage.
+func (c *serverServiceClient) GetDiskUsage(ctx context.Context, req *v1.GetDiskUsageRequest) (*v1.GetDiskUsageResponse, error) {
+	response, err := c.getDiskUsage.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // StopServer calls berth.v1.ServerService.StopServer.
 func (c *serverServiceClient) StopServer(ctx context.Context, req *v1.StopServerRequest) (*v1.StopServerResponse, error) {
 	response, err := c.stopServer.CallUnary(ctx, connect.NewRequest(req))
@@ -118,13 +151,23 @@ func (c *serverServiceClient) StopServer(ctx context.Context, req *v1.StopServer
 	return nil, err
 }
 
+// Backup calls berth.v1.ServerService.Backup.
+func (c *serverServiceClient) Backup(ctx context.Context, req *v1.BackupRequest) (*connect.ServerStreamForClient[v1.BackupResponse], error) {
+	return c.backup.CallServerStream(ctx, connect.NewRequest(req))
+}
+
 // ServerServiceHandler is an implementation of the berth.v1.ServerService service.
 type ServerServiceHandler interface {
 	GetStatus(context.Context, *v1.GetStatusRequest) (*v1.GetStatusResponse, error)
 	// GetAuthority returns the certificate of Berth's own certificate authority.
 	GetAuthority(context.Context, *v1.GetAuthorityRequest) (*v1.GetAuthorityResponse, error)
+	// GetDiskUsage tells what takes the room on the server and on the connected nodes.
+	GetDiskUsage(context.Context, *v1.GetDiskUsageRequest) (*v1.GetDiskUsageResponse, error)
 	// StopServer makes the server exit. Running tasks go on.
 	StopServer(context.Context, *v1.StopServerRequest) (*v1.StopServerResponse, error)
+	// Backup streams a file for `berth server restore`, which is whole only if the call ends
+	// well. It gives FAILED_PRECONDITION while another backup is being taken.
+	Backup(context.Context, *v1.BackupRequest, *connect.ServerStream[v1.BackupResponse]) error
 }
 
 // NewServerServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -146,10 +189,22 @@ func NewServerServiceHandler(svc ServerServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(serverServiceMethods.ByName("GetAuthority")),
 		connect.WithHandlerOptions(opts...),
 	)
+	serverServiceGetDiskUsageHandler := connect.NewUnaryHandlerSimple(
+		ServerServiceGetDiskUsageProcedure,
+		svc.GetDiskUsage,
+		connect.WithSchema(serverServiceMethods.ByName("GetDiskUsage")),
+		connect.WithHandlerOptions(opts...),
+	)
 	serverServiceStopServerHandler := connect.NewUnaryHandlerSimple(
 		ServerServiceStopServerProcedure,
 		svc.StopServer,
 		connect.WithSchema(serverServiceMethods.ByName("StopServer")),
+		connect.WithHandlerOptions(opts...),
+	)
+	serverServiceBackupHandler := connect.NewServerStreamHandlerSimple(
+		ServerServiceBackupProcedure,
+		svc.Backup,
+		connect.WithSchema(serverServiceMethods.ByName("Backup")),
 		connect.WithHandlerOptions(opts...),
 	)
 	return "/berth.v1.ServerService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -158,8 +213,12 @@ func NewServerServiceHandler(svc ServerServiceHandler, opts ...connect.HandlerOp
 			serverServiceGetStatusHandler.ServeHTTP(w, r)
 		case ServerServiceGetAuthorityProcedure:
 			serverServiceGetAuthorityHandler.ServeHTTP(w, r)
+		case ServerServiceGetDiskUsageProcedure:
+			serverServiceGetDiskUsageHandler.ServeHTTP(w, r)
 		case ServerServiceStopServerProcedure:
 			serverServiceStopServerHandler.ServeHTTP(w, r)
+		case ServerServiceBackupProcedure:
+			serverServiceBackupHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -177,6 +236,14 @@ func (UnimplementedServerServiceHandler) GetAuthority(context.Context, *v1.GetAu
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.ServerService.GetAuthority is not implemented"))
 }
 
+func (UnimplementedServerServiceHandler) GetDiskUsage(context.Context, *v1.GetDiskUsageRequest) (*v1.GetDiskUsageResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.ServerService.GetDiskUsage is not implemented"))
+}
+
 func (UnimplementedServerServiceHandler) StopServer(context.Context, *v1.StopServerRequest) (*v1.StopServerResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.ServerService.StopServer is not implemented"))
+}
+
+func (UnimplementedServerServiceHandler) Backup(context.Context, *v1.BackupRequest, *connect.ServerStream[v1.BackupResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.ServerService.Backup is not implemented"))
 }

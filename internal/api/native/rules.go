@@ -1,0 +1,146 @@
+package native
+
+import (
+	v1 "github.com/berth/berth/gen/berth/v1/berthv1connect"
+	"github.com/berth/berth/internal/model"
+)
+
+// An audience is who may call a method.
+type audience int
+
+const (
+	// anyone has a valid credential. The handler shows them only what is theirs.
+	anyone audience = iota + 1
+	// viewers, editors and admins have at least that role in the call's namespace.
+	viewers
+	editors
+	admins
+	// platform is the admins of the whole platform.
+	platform
+)
+
+// needs returns the role that a call about a namespace asks for, if any, and where.
+func (a audience) needs(namespace string) (model.Role, string) {
+	switch a {
+	case anyone:
+		return "", model.Platform
+	case viewers:
+		return model.RoleViewer, namespace
+	case editors:
+		return model.RoleEditor, namespace
+	case admins:
+		return model.RoleAdmin, namespace
+	default:
+		return model.RoleAdmin, model.Platform
+	}
+}
+
+// A rule opens a method to an audience.
+type rule struct {
+	audience audience
+	// audited calls leave a record even when they are allowed.
+	audited bool
+	// founding calls may be about a namespace that does not exist yet.
+	founding bool
+}
+
+func reads(a audience) rule   { return rule{audience: a} }
+func changes(a audience) rule { return rule{audience: a, audited: true} }
+
+// rules returns who may call each method. One that is not here is denied to all.
+func rules() map[string]rule {
+	return map[string]rule{
+		v1.AccessServiceWhoAmIProcedure:            reads(anyone),
+		v1.AccessServiceCreatePrincipalProcedure:   changes(platform),
+		v1.AccessServiceListPrincipalsProcedure:    reads(anyone),
+		v1.AccessServiceGetPrincipalProcedure:      reads(anyone),
+		v1.AccessServiceUpdatePrincipalProcedure:   changes(platform),
+		v1.AccessServiceRemovePrincipalProcedure:   changes(platform),
+		v1.AccessServiceCreateCertificateProcedure: changes(platform),
+		v1.AccessServiceAddSSHKeyProcedure:         changes(platform),
+		v1.AccessServiceListCredentialsProcedure:   reads(anyone),
+		v1.AccessServiceRevokeCredentialProcedure:  changes(anyone),
+		v1.AccessServiceGrantRoleProcedure:         changes(admins),
+		v1.AccessServiceRevokeRoleProcedure:        changes(admins),
+		v1.AccessServiceListBindingsProcedure:      reads(admins),
+		v1.AccessServiceListAuditRecordsProcedure:  reads(admins),
+
+		v1.NamespaceServiceCreateNamespaceProcedure: changes(platform),
+		v1.NamespaceServiceListNamespacesProcedure:  reads(anyone),
+		v1.NamespaceServiceGetNamespaceProcedure:    reads(anyone),
+		v1.NamespaceServiceUpdateGrantsProcedure:    changes(platform),
+		v1.NamespaceServiceDeleteNamespaceProcedure: changes(platform),
+		v1.NamespaceServiceUpdateQuotaProcedure:     changes(platform),
+		v1.NamespaceServiceListQuotaEventsProcedure: reads(anyone),
+
+		v1.EndpointServiceFindPortProcedure: reads(editors),
+		v1.EndpointServiceForwardProcedure:  changes(editors),
+
+		v1.FileServicePutTreeProcedure:      changes(editors),
+		v1.FileServicePutContentsProcedure:  changes(editors),
+		v1.FileServiceListOutputsProcedure:  reads(viewers),
+		v1.FileServiceReadOutputProcedure:   reads(viewers),
+		v1.FileServiceCreateVolumeProcedure: changes(editors),
+		v1.FileServiceListVolumesProcedure:  reads(viewers),
+		v1.FileServiceGetVolumeProcedure:    reads(viewers),
+		v1.FileServiceRemoveVolumeProcedure: changes(editors),
+
+		v1.ImageServicePullImageProcedure:   changes(editors),
+		v1.ImageServiceImportImageProcedure: changes(editors),
+		v1.ImageServiceListImagesProcedure:  reads(viewers),
+		v1.ImageServiceRemoveImageProcedure: changes(editors),
+		v1.ImageServicePruneImagesProcedure: changes(editors),
+
+		v1.JobServiceSubmitJobProcedure:        changes(editors),
+		v1.JobServiceDryRunJobProcedure:        reads(editors),
+		v1.JobServiceExplainJobProcedure:       reads(viewers),
+		v1.JobServiceGetJobProcedure:           reads(viewers),
+		v1.JobServiceListJobsProcedure:         reads(viewers),
+		v1.JobServiceWatchJobProcedure:         reads(viewers),
+		v1.JobServiceWatchJobsProcedure:        reads(viewers),
+		v1.JobServiceStopJobProcedure:          changes(editors),
+		v1.JobServiceDeleteJobProcedure:        changes(editors),
+		v1.JobServiceOrderJobProcedure:         changes(editors),
+		v1.JobServiceGetDefinitionProcedure:    reads(viewers),
+		v1.JobServiceSupplyDefinitionProcedure: changes(editors),
+		v1.JobServiceReadLogsProcedure:         reads(viewers),
+		v1.JobServiceReadFlowStateProcedure:    reads(viewers),
+
+		v1.NodeServiceListNodesProcedure:       reads(viewers),
+		v1.NodeServiceGetNodeProcedure:         reads(viewers),
+		v1.NodeServiceUpdateNodeProcedure:      changes(platform),
+		v1.NodeServiceRemoveNodeProcedure:      changes(platform),
+		v1.NodeServiceCreateJoinTokenProcedure: changes(platform),
+		v1.NodeServiceListJoinTokensProcedure:  reads(platform),
+		v1.NodeServiceRemoveJoinTokenProcedure: changes(platform),
+
+		v1.PoolServiceListPoolsProcedure:  reads(viewers),
+		v1.PoolServiceGetPoolProcedure:    reads(viewers),
+		v1.PoolServiceUpdatePoolProcedure: changes(platform),
+		v1.PoolServicePrunePoolProcedure:  changes(platform),
+
+		v1.SecretServiceCreateSecretProcedure: changes(editors),
+		v1.SecretServiceGetSecretProcedure:    reads(viewers),
+		v1.SecretServiceListSecretsProcedure:  reads(viewers),
+		v1.SecretServiceRemoveSecretProcedure: changes(editors),
+
+		v1.SweepServiceSubmitSweepProcedure:   changes(editors),
+		v1.SweepServiceDryRunSweepProcedure:   reads(editors),
+		v1.SweepServiceListSweepsProcedure:    reads(viewers),
+		v1.SweepServiceWatchSweepProcedure:    reads(viewers),
+		v1.SweepServiceListSweepRowsProcedure: reads(viewers),
+		v1.SweepServiceStopSweepProcedure:     changes(editors),
+		v1.SweepServiceRetrySweepProcedure:    changes(editors),
+		v1.SweepServiceDeleteSweepProcedure:   changes(editors),
+
+		v1.ServerServiceGetStatusProcedure:    reads(anyone),
+		v1.ServerServiceGetAuthorityProcedure: reads(anyone),
+		v1.ServerServiceBackupProcedure:       changes(platform),
+		v1.ServerServiceGetDiskUsageProcedure: reads(platform),
+		v1.ServerServiceStopServerProcedure:   changes(platform),
+
+		v1.TokenServiceCreateTokenProcedure: {audience: admins, audited: true, founding: true},
+		v1.TokenServiceListTokensProcedure:  reads(anyone),
+		v1.TokenServiceRemoveTokenProcedure: changes(anyone),
+	}
+}
