@@ -190,6 +190,7 @@ func TestDiskPressureEvictsTheLeastRecentlyUsedOfImagesAndDownloads(t *testing.T
 	hub, public := downloadtest.NewHuggingFace(t), it.NewRegistry(t, "", "")
 	b := newBerthWith(t, setup{cold: true})
 	b.home = filepath.Join(disk, filepath.Base(b.dir))
+	b.node = filepath.Join(b.home, "node")
 	b.env = append(b.env, "BERTH_HOME="+b.home)
 	check(t, os.Mkdir(b.home, 0o755))
 	b.configure(setup{settings: "min-free-disk: 16M\nhf-endpoint: " + hub.URL + "\nallow-outbound: [127.0.0.1]"})
