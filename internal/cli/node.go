@@ -127,17 +127,12 @@ func (a *app) nodeListCommand() *cobra.Command {
 	asJSON := addOutputFlag(cmd)
 	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
 		views, rows := []nodeView{}, [][]string{{"NAME", "STATE", "POOL", "JOBS", "CPU", "MEMORY", "DISK", "GPUS", "LABELS"}}
-		for request := (&berthv1.ListNodesRequest{}); request != nil; {
-			page, err := c.Nodes.ListNodes(ctx, request)
-			if err != nil {
-				return err
-			}
-			for _, n := range page.GetNodes() {
-				views, rows = append(views, newNodeView(n)), append(rows, nodeRow(n))
-			}
-			if request.PageToken = page.GetNextPageToken(); request.PageToken == "" {
-				request = nil
-			}
+		list, err := wholeList(ctx, c.Nodes.ListNodes, &berthv1.ListNodesRequest{})
+		if err != nil {
+			return err
+		}
+		for _, n := range list.GetNodes() {
+			views, rows = append(views, newNodeView(n)), append(rows, nodeRow(n))
 		}
 		if *asJSON {
 			return writeJSON(a.Stdout, views)

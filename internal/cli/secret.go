@@ -98,18 +98,13 @@ func (a *app) secretListCommand() *cobra.Command {
 	asJSON := addOutputFlag(cmd)
 	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
 		views, rows := []secretView{}, [][]string{{"NAME", "ID", "KIND", "CREATED", "KEYS"}}
-		for request := (&berthv1.ListSecretsRequest{}); request != nil; {
-			page, err := c.Secrets.ListSecrets(ctx, request)
-			if err != nil {
-				return err
-			}
-			for _, secret := range page.GetSecrets() {
-				view := newSecretView(secret)
-				views, rows = append(views, view), append(rows, view.row())
-			}
-			if request.PageToken = page.GetNextPageToken(); request.PageToken == "" {
-				request = nil
-			}
+		list, err := wholeList(ctx, c.Secrets.ListSecrets, &berthv1.ListSecretsRequest{})
+		if err != nil {
+			return err
+		}
+		for _, secret := range list.GetSecrets() {
+			view := newSecretView(secret)
+			views, rows = append(views, view), append(rows, view.row())
 		}
 		if *asJSON {
 			return writeJSON(a.Stdout, views)

@@ -65,14 +65,13 @@ func (a *app) sweepListCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List sweeps, newest first", Args: argCount(0, 0)}
 	asJSON := addOutputFlag(cmd)
 	cmd.RunE = a.calling(func(ctx context.Context, c *client.Client, _ []string) error {
+		list, err := wholeList(ctx, c.Sweeps.ListSweeps, &berthv1.ListSweepsRequest{})
+		if err != nil {
+			return err
+		}
 		views := []sweepView{}
-		for page, err := range client.Pages(ctx, c.Sweeps.ListSweeps, &berthv1.ListSweepsRequest{}) {
-			if err != nil {
-				return err
-			}
-			for _, sweep := range page.GetSweeps() {
-				views = append(views, newSweepView(sweep))
-			}
+		for _, sweep := range list.GetSweeps() {
+			views = append(views, newSweepView(sweep))
 		}
 		if *asJSON {
 			return writeJSON(a.Stdout, views)

@@ -69,7 +69,7 @@ func (r *Registry) Remove(ctx context.Context, name string, force bool) error {
 	return r.Ledger.Commit(ctx, func(state *ledger.State, now time.Time) (model.Changes, error) {
 		changes, err := remove(name, force)(state, now)
 		if s := r.session(name); s != nil && err == nil {
-			s.Close() // here, so that the name's next owner cannot meet this session
+			s.Close() // here, so that the name's next owner cannot meet the old link
 		}
 		return changes, err
 	})

@@ -7,7 +7,6 @@ package nodes
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -131,14 +130,6 @@ func (r *Registry) Node(name string) (link.Node, error) {
 		return s.calls, nil
 	}
 	return nil, model.Refuse(model.ErrUnavailable, fmt.Errorf("node %s is not connected; see `berth node ls`", name))
-}
-
-// Local returns the server's own node.
-func (r *Registry) Local() (link.Node, error) {
-	if r.Own == "" {
-		return nil, model.Refuse(model.ErrConflict, errors.New("the server has no node of its own"))
-	}
-	return r.Node(r.Own)
 }
 
 // Plan returns a job's plan, with the ingress that its endpoints have now.
